@@ -1,0 +1,76 @@
+"""Turns the arguments of `forwarder run` into a running process."""
+
+import gc
+import logging
+import os
+import resource
+import signal
+import tempfile
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from forwarder import __version__
+from forwarder.agent.main import Agent
+from forwarder.config import ComponentSpec, Config, load_config
+from forwarder.kube.settings import KubernetesConfig
+from forwarder.sinks.stdout import StdoutSink, StdoutSinkConfig
+
+log = logging.getLogger("forwarder")
+
+_MAX_DESCRIPTORS = 65536
+
+
+def launch(
+    config_path: Path | None, paths: Sequence[str], metrics: Sequence[str], *, once: bool
+) -> None:
+    with ExitStack() as cleanup:
+        if config_path:
+            config = load_config(config_path)
+        else:
+            config = Config(
+                state_dir=Path(cleanup.enter_context(_temporary_folder())),
+                kubernetes=KubernetesConfig(enabled=False),
+                sinks={"console": ComponentSpec("stdout", StdoutSink, StdoutSinkConfig())},
+            )
+        if paths:
+            from forwarder.agent.paths import sources_for_paths
+
+            config = replace(config, sources=sources_for_paths(paths) | config.sources)
+        names = [*config.metrics.names, *metrics]
+        config = replace(config, metrics=replace(config.metrics, names=names))
+        _tune_process()
+        agent = Agent(config, once=once, temporary=config_path is None)
+        _stop_on_signals(agent)
+        if not once:
+            sources, sinks = ", ".join(config.sources), ", ".join(config.sinks)
+            log.info("forwarder %s: from %s to %s", __version__, sources or "-", sinks or "-")
+        agent.run()
+
+
+def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="forwarder-", ignore_cleanup_errors=True)
+
+
+def _tune_process() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _MAX_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _MAX_DESCRIPTORS)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    # A batch is thousands of short-lived objects with no cycles. Collecting during one is waste.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
+
+
+def _stop_on_signals(agent: Agent) -> None:
+    def stop(number: int, _frame: object) -> None:
+        if number == signal.SIGINT and agent.runtime.stopping.is_set():
+            os._exit(128 + number)  # a second Ctrl-C; the journals make that safe
+        # From a thread, as the interrupted code may hold the event's lock.
+        threading.Thread(target=agent.stop, daemon=True).start()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, stop)

@@ -1,0 +1,157 @@
+"""The life of one agent: start, follow, drain, stop."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack
+from functools import partial
+
+from forwarder.agent.built_in_sinks import built_in_sinks
+from forwarder.agent.parts import build, open_runtime
+from forwarder.agent.sources import SourceRunner
+from forwarder.config import Config
+from forwarder.delivery.worker import Delivery
+from forwarder.errors import ForwarderError
+from forwarder.plugin.component import Component
+
+log = logging.getLogger("forwarder")
+
+_ONCE_POLL = 0.02
+_LAST_SEND_SHARE = 0.25  # of the shutdown timeout, kept for the sends that are under way
+
+
+class Agent:
+    def __init__(self, config: Config, *, once: bool = False, temporary: bool = False) -> None:
+        self._config = config
+        self.runtime = open_runtime(config, once=once, temporary=temporary)
+        self._sources: list[SourceRunner] = []
+        self._deliveries: list[Delivery] = []
+        self._started = False
+
+    def stop(self) -> None:
+        """Asks `run` to drain and return. Callable from any thread."""
+        self.runtime.stopping.set()
+        self.runtime.store.room_freed.set()
+
+    def run(self) -> None:
+        """Raises `ForwarderError` if it cannot start, or if a `once` run is incomplete."""
+        with ExitStack() as cleanup:
+            cleanup.callback(self._close_store)
+            self._build(cleanup)
+            for thread in self._threads():
+                thread.start()
+            self._started = True
+            try:
+                if self.runtime.once:
+                    self._wait_until_done()
+                else:
+                    self.runtime.stopping.wait()
+            finally:
+                read_all = not any(runner.thread.is_alive() for runner in self._sources)
+                committed = self._drain()
+        if self.runtime.once:
+            self._fail_if_incomplete(read_all and committed)
+
+    def _build(self, cleanup: ExitStack) -> None:
+        config, runtime = self._config, self.runtime
+        sinks = {}
+        for name, spec in (config.sinks | built_in_sinks(config)).items():
+            sinks[name] = build(runtime, "sink", name, spec)
+        cursors = runtime.store.open_cursors({name: sink.stream for name, sink in sinks.items()})
+        self._deliveries = [Delivery(sink, cursors[name]) for name, sink in sinks.items()]
+        cleanup.callback(self._close_sinks)
+        if runtime.cluster:
+            runtime.cluster.start()
+            cleanup.callback(runtime.cluster.stop)
+        for name, spec in config.sources.items():
+            self._sources.append(SourceRunner(partial(build, runtime, "source", name, spec)))
+        if config.http:
+            from forwarder.web.server import WebServer
+
+            server = WebServer(
+                config.http,
+                config.trials,
+                runtime,
+                self._components,
+                self._is_ready,
+                self._is_healthy,
+            )
+            server.start()
+            cleanup.callback(server.stop)
+
+    def _threads(self) -> list[threading.Thread]:
+        return [*(d.thread for d in self._deliveries), *(s.thread for s in self._sources)]
+
+    def _components(self) -> list[Component]:
+        return [*(s.source for s in self._sources), *(d.sink for d in self._deliveries)]
+
+    def _is_ready(self) -> bool:
+        return self._started and not self.runtime.stopping.is_set()
+
+    def _is_healthy(self) -> bool:
+        """A restart helps only if a thread has died. It does not help a destination's outage."""
+        return not self._is_ready() or all(d.thread.is_alive() for d in self._deliveries)
+
+    def _wait_until_done(self) -> None:
+        store = self.runtime.store
+        while not self.runtime.stopping.wait(_ONCE_POLL):
+            reading = any(runner.thread.is_alive() for runner in self._sources)
+            behind = [d for d in self._deliveries if not d.is_caught_up()]
+            if store.is_stuck() and not behind:
+                return
+            if not reading and not behind and store.commit():
+                return
+            if behind and all(d.is_dead() for d in behind) and (not reading or store.is_full()):
+                return
+
+    def _drain(self) -> bool:
+        """Returns whether all that was read is in the journals."""
+        timeout, began = self._config.shutdown_timeout, time.monotonic()
+        self.stop()
+        _join((runner.thread for runner in self._sources), began + timeout / 2)
+        committed = self.runtime.store.commit()
+        for delivery in self._deliveries:
+            delivery.finish(began + timeout * (1 - _LAST_SEND_SHARE))
+        _join((d.thread for d in self._deliveries if not d.is_dead()), began + timeout)
+        for delivery in self._deliveries:
+            if not self.runtime.once and (records := delivery.backlog()[0]):
+                name = delivery.sink.context.name
+                log.info(
+                    "sink %s: %d records stay in the journal for the next start", name, records
+                )
+        return committed
+
+    def _close_sinks(self) -> None:
+        for delivery in self._deliveries:
+            if not delivery.thread.is_alive():
+                delivery.sink.close()
+
+    def _close_store(self) -> None:
+        # A thread that is stuck on a mount or a socket may still write; the exit ends it safely.
+        if not any(thread.is_alive() for thread in self._threads()):
+            self.runtime.store.close()
+
+    def _fail_if_incomplete(self, read_all: bool) -> None:
+        problems = [
+            f"source {runner.context.name} failed: {runner.context.stats.problem}"
+            for runner in self._sources
+            if runner.failed
+        ]
+        for delivery in self._deliveries:
+            if not delivery.is_caught_up():
+                stats = delivery.sink.context.stats
+                why = (stats.problem or "it did not answer").removesuffix("; retrying")
+                problems.append(
+                    f"sink {stats.name} has {delivery.backlog()[0]} records unsent: {why}"
+                )
+        if not read_all:
+            problems.append("the input was not read to its end")
+        if problems:
+            again = "" if self.runtime.temporary else "\nRun it again to go on from here."
+            raise ForwarderError("\n".join(problems) + again)
+
+
+def _join(threads: Iterable[threading.Thread], deadline: float) -> None:
+    for thread in threads:
+        thread.join(max(0.0, deadline - time.monotonic()))

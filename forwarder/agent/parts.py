@@ -1,0 +1,46 @@
+"""Builds the shared runtime and the components that a configuration describes."""
+
+import logging
+from typing import Any, Literal
+
+from forwarder.config import ComponentSpec, Config
+from forwarder.errors import ForwarderError, describe
+from forwarder.journal.store import Store
+from forwarder.kube.cluster import Cluster
+from forwarder.plugin import Context, SourceContext
+from forwarder.plugin.runtime import Runtime
+from forwarder.telemetry import Telemetry
+
+log = logging.getLogger("forwarder")
+
+
+def open_runtime(config: Config, *, once: bool = False, temporary: bool = False) -> Runtime:
+    telemetry = Telemetry()
+    store = Store(config.state_dir, config.journal.max_size, telemetry.register("agent", "journal"))
+    runtime = Runtime(store, telemetry, config.metrics, once=once, temporary=temporary)
+    runtime.node_name = config.kubernetes.node
+    if config.kubernetes.is_on:
+        try:
+            stats = telemetry.register("agent", "kubernetes")
+            runtime.cluster = Cluster(config.kubernetes, store, stats)
+        except BaseException:
+            store.close()
+            raise
+        runtime.node_name = runtime.cluster.node_name
+    return runtime
+
+
+def build(runtime: Runtime, role: Literal["source", "sink"], name: str, spec: ComponentSpec) -> Any:
+    stats = runtime.telemetry.register(role, name, spec.type)
+    context = (SourceContext if role == "source" else Context)(runtime, stats)
+    try:
+        return spec.build(spec.config, context)
+    except ForwarderError as error:
+        error.args = (f"{role} {name}: {error}",)
+        raise
+    except Exception as error:
+        log.debug("%s %s", role, name, exc_info=True)
+        raise ForwarderError(
+            f"{role} {name} (type {spec.type}) failed to start: {describe(error)}; "
+            "run `forwarder --verbose ...` to see where"
+        ) from None

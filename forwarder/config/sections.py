@@ -1,0 +1,44 @@
+"""The top level of the configuration. Each component brings its own class."""
+
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+from forwarder.kube.settings import KubernetesConfig
+from forwarder.settings import Duration, Invalid, Settings, Size, doc
+from forwarder.settings.metrics import MetricsConfig
+from forwarder.trials.settings import TrialsConfig
+from forwarder.web.settings import HttpConfig
+
+
+class ComponentSpec(NamedTuple):
+    type: str
+    build: Any  # the class of a source or a sink
+    config: Any
+
+
+class JournalConfig(Settings, frozen=True, kw_only=True):
+    max_size: Annotated[
+        Size, doc("The cap on both journals: three quarters for logs, one for metrics.")
+    ] = Size(2 << 30)
+
+    def __post_init__(self) -> None:
+        if self.max_size < 1 << 20:
+            raise Invalid(f"{self.max_size} is too small; give at least 1MiB", "max_size")
+
+
+class Config(Settings, frozen=True, kw_only=True):
+    state_dir: Annotated[Path, doc("Where the journals, positions and trial table are kept.")] = (
+        Path("/var/lib/forwarder")
+    )
+    shutdown_timeout: Annotated[
+        Duration, doc("How long sinks may drain after SIGTERM. Keep it under the grace period.")
+    ] = Duration(20)
+    journal: JournalConfig = JournalConfig()
+    http: Annotated[HttpConfig | None, doc("The HTTP routes; `null` turns them off.")] = (
+        HttpConfig()
+    )
+    kubernetes: KubernetesConfig = KubernetesConfig()
+    metrics: MetricsConfig = MetricsConfig()
+    trials: TrialsConfig = TrialsConfig()
+    sources: Annotated[dict[str, Any], doc("Sources by name. The name keys saved positions.")] = {}
+    sinks: Annotated[dict[str, Any], doc("Sinks by name. The name keys the saved cursor.")] = {}

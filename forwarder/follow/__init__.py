@@ -1,0 +1,1 @@
+"""Follows a file or a folder through a decoder into the journals. Sources share these."""

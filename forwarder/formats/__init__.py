@@ -1,0 +1,1 @@
+"""Parsers and encoders. Nothing here does I/O or reads a clock."""

@@ -1,0 +1,22 @@
+"""Colour codes, and users' text made safe to print."""
+
+import re
+
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\][^\x07\x1b]*+(?:\x07|\x1b\\)|[@-Z\\-_])")
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def strip_colours(text: str) -> str:
+    return _ESCAPES.sub("", text) if "\x1b" in text else text
+
+
+def printable(text: str) -> str:
+    """Keeps newlines and tabs, and spells out whatever else could steer a terminal."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], strip_colours(text))
+
+
+def valid_text(text: str) -> str:
+    """Replaces lone surrogates, as in a file name that is not UTF-8, with U+FFFD."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

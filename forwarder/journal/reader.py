@@ -1,0 +1,114 @@
+"""Reads one journal from a position, stepping over whatever is damaged or deleted."""
+
+import errno
+import os
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from forwarder.journal import frames
+from forwarder.journal.segments import Journal, Position
+from forwarder.model import Batch
+
+GapReason = Literal["journal_full", "journal_damaged"]
+_SEARCH_BLOCK = 1 << 20
+
+
+class Frame(NamedTuple):
+    batch: Batch
+    start: Position
+    end: Position
+    written_ns: int
+
+
+class JournalReader:
+    """For one thread. `on_gap` is told how many records were stepped over, and why."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        position: Position,
+        on_gap: Callable[[int, GapReason], None] = lambda count, reason: None,
+    ) -> None:
+        self.position = position
+        self._journal, self._on_gap = journal, on_gap
+        self._file: int | None = None
+        self._file_start = -1
+
+    def read(self) -> Frame | None:
+        """The next frame, or None at the journal's end."""
+        if (found := self._seek_header()) is None:
+            return None
+        header, body = found
+        start = self.position
+        end_offset = start.offset + frames.HEADER_SIZE + header.length
+        self.position = Position(end_offset, header.first + header.records)
+        batch = frames.decode_body(self._journal.stream, body, header.first)
+        return Frame(batch, start, self.position, header.written_ns)
+
+    def skip_deleted(self) -> None:
+        """Accounts for segments that were deleted unread, without taking a frame."""
+        if self.position.offset < self._journal.start:
+            self._seek_header()
+
+    def close(self) -> None:
+        if self._file is not None:
+            os.close(self._file)
+        self._file, self._file_start = None, -1
+
+    def _seek_header(self) -> tuple[frames.Header, bytes] | None:
+        end = self._journal.end
+        offset = self.position.offset
+        reason: GapReason = "journal_damaged"
+        while offset < end.offset:
+            start, limit = self._journal.segment_around(offset)
+            if start is None or not self._open(start):
+                if offset < self._journal.start:
+                    reason = "journal_full"
+                offset = limit
+            elif found := self._frame_at(offset, limit):
+                self._move_to(Position(offset, found[0].first), reason)
+                return found
+            else:
+                offset = self._next_magic(offset + 1, limit)
+        self._move_to(end, reason)
+        return None
+
+    def _move_to(self, position: Position, reason: GapReason) -> None:
+        missing = position.number - self.position.number
+        self.position = position
+        if missing > 0:
+            self._on_gap(missing, reason)
+
+    def _open(self, start: int) -> bool:
+        if start != self._file_start:
+            self.close()
+            try:
+                self._file = os.open(self._journal.path(start), os.O_RDONLY)
+            except FileNotFoundError:
+                return False
+            self._file_start = start
+        return True
+
+    def _read_at(self, offset: int, size: int) -> bytes:
+        assert self._file is not None
+        try:
+            return os.pread(self._file, size, offset - self._file_start)
+        except OSError as error:
+            if error.errno != errno.EIO:
+                raise
+            return b""  # a bad sector is damage like any other
+
+    def _frame_at(self, offset: int, limit: int) -> tuple[frames.Header, bytes] | None:
+        header = frames.Header.parse(self._read_at(offset, frames.HEADER_SIZE))
+        if header is None or offset + frames.HEADER_SIZE + header.length > limit:
+            return None
+        body = self._read_at(offset + frames.HEADER_SIZE, header.length)
+        return (header, body) if header.vouches_for(body, offset) else None
+
+    def _next_magic(self, offset: int, limit: int) -> int:
+        while offset < limit:
+            block = self._read_at(offset, _SEARCH_BLOCK + len(frames.MAGIC))
+            if (index := block.find(frames.MAGIC)) >= 0:
+                return min(offset + index, limit)
+            offset += _SEARCH_BLOCK
+        return limit

@@ -1,0 +1,1 @@
+"""Pods, their owners and volumes, and Leases. Nothing here blocks a reader."""

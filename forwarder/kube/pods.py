@@ -1,0 +1,92 @@
+"""What the forwarder knows about one pod. Values are replaced on change, never mutated."""
+
+from typing import Literal
+
+import msgspec
+
+from forwarder.model import KatibTrial, Origin, PodRef
+
+METRICS_ANNOTATION = "forwarder/metrics"
+TFEVENTS_ANNOTATION = "forwarder/tfevents"
+RAY_TUNE_ANNOTATION = "forwarder/ray-tune"
+EXCLUDE_ANNOTATION = "forwarder/exclude"
+
+
+class Exit(msgspec.Struct, frozen=True, kw_only=True):
+    """How one instance of a container ended."""
+
+    code: int
+    reason: str = ""
+    message: str = ""
+    container_id: str = ""
+    finished_ns: int = 0
+
+
+class Container(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    image: str = ""
+    id: str = ""  # of the latest instance, without the runtime's prefix
+    running: bool = False
+    restarts: int = 0  # also the number of the latest instance's log file
+    exits: dict[int, Exit] = {}  # by instance
+    requests: dict[str, float] = {}  # cores, bytes or devices, by resource name
+    limits: dict[str, float] = {}
+
+
+class Owner(msgspec.Struct, frozen=True, kw_only=True):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+
+
+class Pod(msgspec.Struct, frozen=True, kw_only=True):
+    namespace: str
+    name: str
+    uid: str
+    node: str = ""
+    log_uid: str = ""  # in the log folder's name; for a static pod it is not `uid`
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}  # `forwarder/*`, and those that the operator chose
+    chosen_annotations: dict[str, str] = {}  # the latter alone, for records
+    containers: dict[str, Container] = {}  # init and ephemeral ones too
+    phase: str = ""
+    reason: str = ""  # `Evicted`, for one
+    message: str = ""
+    start_ns: int = 0
+    terminating: bool = False  # its deletion has begun
+    deleted: bool = False  # gone from the API server
+    owners: tuple[Owner, ...] = ()  # the chain of controllers, nearest first
+    training_job: str | None = None
+    katib: KatibTrial | None = None
+    resolved: bool = False  # the owners and the Trial have been looked up
+
+    def origin(
+        self, source: str, container: str, reading: Literal["stdout", "file", "tfevents"] | None
+    ) -> Origin:
+        """For what `reading` finds in a container. It reports to Katib if the Trial says so."""
+        status = self.containers.get(container) or Container(name=container)
+        trial, top = self.katib, self.owners[-1] if self.owners else None
+        reports = (
+            trial and trial.reports and (trial.container, trial.collector) == (container, reading)
+        )
+        return Origin(
+            source=source,
+            pod=PodRef(
+                namespace=self.namespace,
+                name=self.name,
+                uid=self.uid,
+                container=container,
+                host=self.node,
+                labels=self.labels,
+                annotations=self.chosen_annotations,
+                image=status.image,
+                container_id=status.id,
+                owner_kind=top.kind if top else "",
+                owner_name=top.name if top else "",
+            ),
+            trial=trial.name if trial else None,
+            experiment=trial.experiment if trial else None,
+            training_job=self.training_job,
+            katib=trial if reports else None,
+        )

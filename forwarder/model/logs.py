@@ -1,0 +1,142 @@
+"""The log stream: records, packed a batch at a time.
+
+A batch's `data` is one MessagePack array: stamp, record, stamp, record, ... A stamp is
+`seconds << 32 | nanoseconds`, the eight bytes of a Forward EventTime. A pod's record ends with
+`"kubernetes": NaN`. No record holds any other NaN, and those bytes cannot occur inside text or
+numbers, so one `bytes.replace` both splices in the pod's metadata and makes Forward entries.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import Any, ClassVar, Literal, Self, get_args
+
+import msgspec
+
+from forwarder.model.origin import Origin
+
+Severity = Literal[
+    "DEFAULT", "DEBUG", "INFO", "NOTICE", "WARNING", "ERROR", "CRITICAL", "ALERT", "EMERGENCY"
+]
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+Payload = dict[str, Any] | str
+
+POD_PLACEHOLDER = math.nan
+
+# A record's flags say how to get its payload back.
+TEXT = 1
+OWN_STREAM = 2  # the payload's `stream` equals ours
+MOVED = {"severity": 4, "stream": 8, "kubernetes": 16}  # kept as `<key>_original`
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder().decode
+_POD_KEY = _encode("kubernetes")
+_RECORD_END = _POD_KEY + _encode(POD_PLACEHOLDER)
+_UINT64 = b"\xcf"
+_ENTRY_START = b"\x92\xd7\x00"  # a pair, whose first half is an EventTime
+_ARRAY_HEADER_SIZES = {0xDC: 3, 0xDD: 5}
+_SECOND = 1_000_000_000
+
+
+def to_stamp(time_ns: int) -> int:
+    """Times outside EventTime's range, 1970 to 2106, become the nearest one inside it."""
+    seconds, nanoseconds = divmod(time_ns, _SECOND)
+    return min(max(seconds, 1), 0xFFFFFFFF) << 32 | nanoseconds
+
+
+def from_stamp(stamp: int) -> int:
+    return (stamp >> 32) * _SECOND + (stamp & 0xFFFFFFFF)
+
+
+class LogBatch(msgspec.Struct):
+    """Records of one origin, in order."""
+
+    stream: ClassVar[Literal["logs"]] = "logs"
+
+    origin: Origin
+    flags: bytes
+    data: bytes
+    first: int = 0  # the journal's number for the first record; the same after a retry or restart
+
+    @classmethod
+    def pack(cls, origin: Origin, items: list[Any], flags: Iterable[int], first: int = 0) -> Self:
+        """From alternating stamps and finished records, as `formats.records` makes them."""
+        return cls(origin, bytes(flags), _encode(items), first)
+
+    def __len__(self) -> int:
+        return len(self.flags)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.flags
+
+    @property
+    def size(self) -> int:
+        """Roughly the bytes that it takes to send."""
+        return len(self.data) + len(self.flags) * len(self.origin.packed_kubernetes)
+
+    def records(self) -> list[tuple[int, dict[str, Any]]]:
+        """Each record with its time in nanoseconds, envelope included."""
+        items = _decode(self.data)
+        records = items[1::2]
+        if kubernetes := self.origin.kubernetes:
+            for record in records:
+                record["kubernetes"] = kubernetes
+        return list(zip(map(from_stamp, items[::2]), records, strict=True))
+
+    def payloads(self) -> list[tuple[int, Severity, str | None, Payload]]:
+        """Time, severity, stream and what the program wrote: its text, or its object.
+
+        The object has none of our envelope, and its own keys have their names back.
+        """
+        items = _decode(self.data)
+        from_pod = self.origin.pod is not None
+        result = []
+        for stamp, record, flags in zip(items[::2], items[1::2], self.flags, strict=True):
+            if flags == TEXT:
+                payload, severity = record["message"], record["severity"]
+                stream = record.get("stream")
+            else:
+                payload, severity = record, record.pop("severity")
+                stream = record.get("stream") if flags & OWN_STREAM else record.pop("stream", None)
+                if from_pod:
+                    del record["kubernetes"]
+                if flags:
+                    _restore_moved_keys(record, flags)
+            result.append(
+                ((stamp >> 32) * _SECOND + (stamp & 0xFFFFFFFF), severity, stream, payload)
+            )
+        return result
+
+    def forward_entries(self) -> bytes:
+        """The body of a PackedForward frame."""
+        if self.origin.pod is None or not self.flags:
+            items = _decode(self.data)
+            return b"".join(
+                _ENTRY_START + stamp.to_bytes(8) + _encode(record)
+                for stamp, record in zip(items[::2], items[1::2], strict=True)
+            )
+        record_end = _POD_KEY + self.origin.packed_kubernetes
+        spliced = self.data.replace(_RECORD_END + _UINT64, record_end + _ENTRY_START)
+        start = _ARRAY_HEADER_SIZES.get(spliced[0], 1) + len(_UINT64)
+        return b"".join((_ENTRY_START, memoryview(spliced)[start : -len(_RECORD_END)], record_end))
+
+    def slice(self, start: int, stop: int) -> Self:
+        items = _decode(self.data)[2 * start : 2 * stop]
+        return self.pack(self.origin, items, self.flags[start:stop], self.first + start)
+
+    def at_least(self, severity: Severity) -> Self:
+        """The records of that severity or a higher one."""
+        wanted = SEVERITIES[SEVERITIES.index(severity) :]
+        items = _decode(self.data)
+        kept = [i for i, record in enumerate(items[1::2]) if record["severity"] in wanted]
+        pairs = [item for i in kept for item in items[2 * i : 2 * i + 2]]
+        return self.pack(self.origin, pairs, (self.flags[i] for i in kept), self.first)
+
+
+def _restore_moved_keys(record: dict[str, Any], flags: int) -> None:
+    for key, flag in MOVED.items():
+        if flags & flag:
+            moved = f"{key}_original"
+            while f"{moved}_original" in record:
+                moved += "_original"
+            record[key] = record.pop(moved)

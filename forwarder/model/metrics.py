@@ -1,0 +1,60 @@
+"""The metric stream: samples, and news about the trials that they belong to."""
+
+from typing import Any, ClassVar, Literal, Self
+
+import msgspec
+
+from forwarder.model.origin import Origin
+
+TrialStatus = Literal["PENDING", "RUNNING", "SUCCEEDED", "FAILED", "STOPPED", "UNKNOWN"]
+
+
+class Sample(msgspec.Struct, array_like=True, gc=False):
+    """One value of one metric. `time_ns` and `step` fit in 64 signed bits."""
+
+    time_ns: int
+    name: str
+    value: float
+    step: int | None = None
+
+
+class TrialUpdate(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """What changed about a batch's trial. A field left at its default is no news."""
+
+    status: TrialStatus | None = None
+    params: dict[str, Any] | None = None  # nested keys are joined with "/"
+    error: str | None = None
+    start_time_ns: int | None = None
+    objective: str | None = None
+    goal: Literal["minimize", "maximize"] | None = None
+    # All that this origin wrote is in the journal. With no `run`, that covers every run under
+    # its path. Samples follow again only if its container restarts.
+    drained: bool = False
+    seen_names: tuple[str, ...] = ()  # with `drained`: names that appeared but were not asked for
+
+
+class MetricBatch(msgspec.Struct):
+    """Samples of one origin, in order. `update` applies after them."""
+
+    stream: ClassVar[Literal["metrics"]] = "metrics"
+
+    origin: Origin
+    samples: list[Sample] = []
+    update: TrialUpdate | None = None
+    first: int = 0  # the journal's number for the first sample; the same after a retry or restart
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.samples and self.update is None
+
+    @property
+    def size(self) -> int:
+        """Roughly the bytes that it takes to send."""
+        return 64 * (len(self.samples) + 1)
+
+    def slice(self, start: int, stop: int) -> Self:
+        update = self.update if stop >= len(self) else None
+        return type(self)(self.origin, self.samples[start:stop], update, self.first + start)

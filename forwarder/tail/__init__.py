@@ -1,0 +1,1 @@
+"""Finds and reads growing files, without knowing what their bytes mean."""

@@ -1,0 +1,130 @@
+"""The forwarder's account of itself: counts, losses, problems and warnings."""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from forwarder.model import Batch, Stream
+
+log = logging.getLogger("forwarder")
+
+REPEAT_WARNING_AFTER = 60.0
+_WARNINGS_PER_REASON = 20  # in that time, so that a flood of distinct ones cannot fill our own log
+_MAX_ACTIVITIES = 4096
+
+
+@dataclass
+class Stats:
+    """One source's, one sink's or one other part's figures."""
+
+    role: Literal["source", "sink", "agent"]
+    name: str
+    type: str = ""
+    records: Counter[Stream] = field(default_factory=Counter)  # read, or delivered
+    bytes: int = 0
+    retries: int = 0
+    lost: Counter[str] = field(default_factory=Counter)
+    warnings: Counter[str] = field(default_factory=Counter)
+    problem: str | None = None  # what keeps it from working right now
+    is_dead: Callable[[], bool] = lambda: False  # of a sink
+    backlog_bytes: int = 0  # of a source: seen and not yet read
+    backlog: Callable[[], tuple[int, float]] = lambda: (
+        0,
+        0.0,
+    )  # of a sink: records, lag in seconds
+    _logged: dict[str, tuple[float, set[str]]] = field(default_factory=dict)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def warn(self, reason: str, message: str) -> None:
+        """Counts under `reason`, a label value, and logs unless it was just said."""
+        with self._lock:
+            self.warnings[reason] += 1
+        self._log(logging.WARNING, reason, message)
+
+    def lose(self, count: int, reason: str, message: str) -> None:
+        with self._lock:
+            self.lost[reason] += count
+        self._log(logging.ERROR, reason, f"lost {count} ({reason}): {message}")
+
+    def set_problem(self, problem: str | None) -> None:
+        if problem:
+            self._log(logging.ERROR, "problem", problem)
+        elif self.problem:
+            log.info("%s: working again", self._title)
+        self.problem = problem
+
+    @property
+    def _title(self) -> str:
+        return self.name if self.role == "agent" else f"{self.role} {self.name}"
+
+    def _log(self, level: int, reason: str, message: str) -> None:
+        now = time.monotonic()
+        with self._lock:
+            since, said = self._logged.get(reason, (now, set()))
+            if now - since > REPEAT_WARNING_AFTER:
+                since, said = now, set()
+            if message in said or len(said) >= _WARNINGS_PER_REASON:
+                return
+            said.add(message)
+            self._logged[reason] = since, said
+        log.log(level, "%s: %s", self._title, message)
+
+
+@dataclass
+class Activity:
+    """How much one container has written, and when it last did (Unix seconds)."""
+
+    namespace: str
+    pod: str
+    container: str
+    records: int = 0
+    bytes: int = 0
+    last_log: float | None = None
+    last_metric: float | None = None
+
+
+class Telemetry:
+    def __init__(self) -> None:
+        self.started = time.time()
+        self.stats: dict[tuple[str, str], Stats] = {}
+        self.activities: dict[tuple[str, str], Activity] = {}  # by pod UID and container
+        self._lock = threading.Lock()
+
+    def register(
+        self, role: Literal["source", "sink", "agent"], name: str, type: str = ""
+    ) -> Stats:
+        return self.stats.setdefault((role, name), Stats(role, name, type))
+
+    def count_read(self, stats: Stats, batch: Batch) -> None:
+        count = len(batch)
+        if not count:
+            return
+        is_log = batch.stream == "logs"
+        size = batch.size if is_log else 0
+        with self._lock:
+            stats.records[batch.stream] += count
+            stats.bytes += size
+            if (pod := batch.origin.pod) is None:
+                return
+            key = pod.uid, pod.container
+            # Moved to the end, so that the longest silent is the one dropped.
+            activity = self.activities.pop(key, None) or Activity(
+                pod.namespace, pod.name, pod.container
+            )
+            self.activities[key] = activity
+            if len(self.activities) > _MAX_ACTIVITIES:
+                del self.activities[next(iter(self.activities))]
+            if is_log:
+                activity.records += count
+                activity.bytes += size
+                activity.last_log = time.time()
+            else:
+                activity.last_metric = time.time()
+
+    def snapshot_activities(self) -> dict[tuple[str, str], Activity]:
+        with self._lock:
+            return dict(self.activities)

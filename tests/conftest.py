@@ -1,0 +1,55 @@
+import itertools
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from forwarder.journal.store import Store
+from forwarder.plugin import Context, SourceContext
+from forwarder.plugin.runtime import Runtime
+from forwarder.telemetry import Telemetry
+from tests.support.process import Forwarder
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=100,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def forwarder(tmp_path):
+    """Makes a `Forwarder` from top-level config keys."""
+    made, numbers = [], itertools.count()
+
+    def make(**config):
+        made.append(Forwarder(tmp_path / f"forwarder-{next(numbers)}", **config))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.kill()
+
+
+@pytest.fixture
+def runtime(tmp_path):
+    """A real store, for driving one component in this process."""
+    telemetry = Telemetry()
+    store = Store(tmp_path / "runtime-state", 64 << 20, telemetry.register("agent", "journal"))
+    made = Runtime(store, telemetry)
+    yield made
+    made.stopping.set()
+    store.close()
+
+
+@pytest.fixture
+def sink_context(runtime):
+    return Context(runtime, runtime.telemetry.register("sink", "out"))
+
+
+@pytest.fixture
+def source_context(runtime):
+    return SourceContext(runtime, runtime.telemetry.register("source", "in"))
