@@ -5,6 +5,15 @@ from typing import Literal
 import msgspec
 
 
+class StopRule(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One of a Trial's early stopping rules."""
+
+    name: str
+    value: float
+    comparison: Literal["equal", "less", "greater"]
+    start_step: int = 0  # check only that report of the metric, counting from 1; 0 checks all
+
+
 class KatibTrial(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Travels with the samples, so that they can be reported after the pod is gone."""
 
@@ -17,9 +26,14 @@ class KatibTrial(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     params: dict[str, str] = {}
     collector: Literal["stdout", "file", "tfevents"] = "stdout"
     path: str | None = None  # of the metrics file or event folder, as the container sees it
-    patterns: tuple[str, ...] = ()
+    patterns: tuple[str, ...] = ()  # as in Katib, they replace the default grammar
     container: str = ""
     reports: bool = False  # a primary pod, without Katib's own sidecar
+    primary_labels: dict[str, str] = {}  # what makes a pod primary
+    job_api_version: str = ""  # of the job that the Trial made, which has the Trial's name
+    job_kind: str = ""
+    gated: bool = False  # the `successCondition` waits for our annotation on that job
+    stop_rules: tuple[StopRule, ...] = ()
 
     @property
     def metric_names(self) -> tuple[str, ...]:

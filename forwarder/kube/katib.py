@@ -1,0 +1,148 @@
+"""Reads what a Katib Trial asks of one of its pods. Trials pass no admission webhook, so any
+field may be missing or of the wrong type."""
+
+import logging
+from typing import Any, Literal
+
+import msgspec
+
+from forwarder.model.katib import KatibTrial, StopRule
+
+log = logging.getLogger("forwarder")
+
+API_VERSION = "kubeflow.org/v1beta1"
+EXPERIMENT_LABEL = "katib.kubeflow.org/experiment"
+GATE_ANNOTATION = "metrics-flushed"
+
+# A key of `primaryPodLabels` that no pod has keeps Katib's sidecar out. We look past such keys.
+_OUR_PREFIX = "forwarder/"
+_MASTER = {"training.kubeflow.org/job-role": "master"}
+# Katib drops these defaults as soon as `primaryPodLabels` has any key, ours included.
+_DEFAULT_PRIMARY_LABELS = {
+    **dict.fromkeys(("TFJob", "PyTorchJob", "XGBoostJob", "MPIJob"), _MASTER),
+    "TrainJob": {
+        "jobset.sigs.k8s.io/replicatedjob-name": "node",
+        "batch.kubernetes.io/job-completion-index": "0",
+    },
+}
+_DEFAULT_FILE = "/var/log/katib/metrics.log"
+_DEFAULT_EVENT_FOLDER = "/var/log/katib/tfevent/"
+_GOALS: dict[str, Literal["minimize", "maximize"]] = {
+    "minimize": "minimize",
+    "maximize": "maximize",
+}
+
+
+def trial_for_pod(trial: dict[str, Any], pod: dict[str, Any]) -> KatibTrial:
+    """`trial` must have been found through the owners of `pod`. Both are API objects."""
+    spec = _map(trial, "spec")
+    objective = _text(spec, "objective", "objectiveMetricName")
+    additional = dict.fromkeys(_texts(spec, "objective", "additionalMetricNames"))
+    container = _text(spec, "primaryContainerName")
+    containers = {_text(each, "name") for each in _list(pod, "spec", "containers")}
+    kind = _text(spec, "metricsCollector", "collector", "kind") or "StdOut"
+    collector, path = _what_to_read(kind, _map(spec, "metricsCollector", "source"))
+    primary_labels = _primary_labels(spec)
+    return KatibTrial(
+        name=_text(trial, "metadata", "name"),
+        uid=_text(trial, "metadata", "uid"),
+        experiment=_experiment(trial),
+        objective=objective,
+        additional_metrics=tuple(name for name in additional if name != objective),
+        goal=_GOALS.get(_text(spec, "objective", "type")),
+        params={
+            _text(each, "name"): str(_at(each, "value"))
+            for each in _list(spec, "parameterAssignments")
+        },
+        collector=collector,
+        path=path,
+        patterns=tuple(_texts(spec, "metricsCollector", "source", "filter", "metricsFormat")),
+        container=container,
+        reports=bool(objective)
+        and kind != "PrometheusMetric"
+        and container in containers
+        and primary_labels.items() <= _map(pod, "metadata", "labels").items()
+        and not containers & _sidecar_names(kind, spec),
+        primary_labels=primary_labels,
+        job_api_version=_text(spec, "runSpec", "apiVersion"),
+        job_kind=_text(spec, "runSpec", "kind"),
+        gated=f"annotations.{GATE_ANNOTATION}" in _text(spec, "successCondition"),
+        stop_rules=_stop_rules(trial),
+    )
+
+
+def _what_to_read(
+    kind: str, source: dict[str, Any]
+) -> tuple[Literal["stdout", "file", "tfevents"], str | None]:
+    path = _text(source, "fileSystemPath", "path")
+    if kind == "File":
+        return "file", path or _DEFAULT_FILE
+    if kind == "TensorFlowEvent":
+        return "tfevents", path or _DEFAULT_EVENT_FOLDER
+    if kind == "StdOut" or not path:
+        return "stdout", None
+    return "tfevents" if _text(source, "fileSystemPath", "kind") == "Directory" else "file", path
+
+
+def _sidecar_names(kind: str, spec: dict[str, Any]) -> set[str]:
+    names = {"metrics-logger-and-collector"}
+    if kind == "Custom":
+        names.add(_text(spec, "metricsCollector", "collector", "customCollector", "name"))
+    if kind != "Push":  # which injects nothing, so a container of this name is the user's
+        names.add("metrics-collector")
+    return names
+
+
+def _primary_labels(spec: dict[str, Any]) -> dict[str, str]:
+    given = _map(spec, "primaryPodLabels")
+    labels = {key: str(value) for key, value in given.items() if not key.startswith(_OUR_PREFIX)}
+    if given and not labels:
+        return _DEFAULT_PRIMARY_LABELS.get(_text(spec, "runSpec", "kind"), {})
+    return labels
+
+
+def _experiment(trial: dict[str, Any]) -> str:
+    for owner in _list(trial, "metadata", "ownerReferences"):
+        if _text(owner, "kind") == "Experiment":
+            return _text(owner, "name")
+    return _text(trial, "metadata", "labels", EXPERIMENT_LABEL)
+
+
+def _stop_rules(trial: dict[str, Any]) -> tuple[StopRule, ...]:
+    rules = [
+        {"start_step": _at(rule, "startStep") or 0, **_map(rule)}
+        for rule in _list(trial, "spec", "earlyStoppingRules")
+    ]
+    try:
+        return msgspec.convert(rules, tuple[StopRule, ...], strict=False)
+    except msgspec.ValidationError as error:
+        # All rules must hold for a stop, so the readable ones alone would stop too much.
+        log.warning(
+            "Trial %s will not be stopped early: its earlyStoppingRules cannot be read (%s); "
+            "each needs a name, a number, and a comparison of equal, less or greater",
+            _text(trial, "metadata", "name"),
+            error,
+        )
+        return ()
+
+
+def _at(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _text(value: Any, *keys: str) -> str:
+    return found if isinstance(found := _at(value, *keys), str) else ""
+
+
+def _map(value: Any, *keys: str) -> dict[str, Any]:
+    return found if isinstance(found := _at(value, *keys), dict) else {}
+
+
+def _list(value: Any, *keys: str) -> list[Any]:
+    return found if isinstance(found := _at(value, *keys), list) else []
+
+
+def _texts(value: Any, *keys: str) -> list[str]:
+    return [item for item in _list(value, *keys) if item and isinstance(item, str)]
