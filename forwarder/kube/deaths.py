@@ -1,0 +1,152 @@
+"""Says why a container died, since a killed process writes no last line of its own."""
+
+import signal
+import time
+from typing import Any
+
+from forwarder.kube.cluster import Cluster
+from forwarder.kube.pods import Container, Exit, Pod
+from forwarder.kube.training import is_training, trial_name
+
+OOM_KILLED = "OOMKilled"
+WHOLE_POD = ""  # in place of a container's ID in `Cluster.memory_peaks`
+
+_STOP_CODES = (128 + signal.SIGTERM, 128 + signal.SIGKILL)
+_STATUS_LOST = "ContainerStatusUnknown"  # comes with a made-up exit code
+_SECOND = 10**9
+_MAX_DETAIL = 1000
+
+
+def death_record(
+    cluster: Cluster, pod: Pod, container: str, instance: int
+) -> tuple[int, dict[str, Any]] | None:
+    """The time and payload of an ended instance's ERROR record. None if it did not die."""
+    status = pod.containers.get(container) or Container(name=container)
+    ended = status.exits.get(instance)
+    reason, detail = _cause(pod, status, instance)
+    if not reason:
+        return None
+    facts = {
+        "reason": reason,
+        "exit_code": ended.code if ended and ended.reason != _STATUS_LOST else None,
+        "node": pod.node or cluster.node_name,
+        "restart_count": instance,
+        "memory_peak_bytes": _peak(cluster, pod, status, instance),
+        "memory_request_bytes": int(status.requests.get("memory", 0)) or None,
+        "memory_limit_bytes": int(status.limits.get("memory", 0)) or None,
+    }
+    sentences = [_headline(container, facts), _sentence(detail), _memory(facts)]
+    if not facts["memory_request_bytes"] and (others := _other_trials(cluster, pod, ended)):
+        facts["other_trials_on_node"] = others
+        sentences.append(_crowding(reason, others))
+    elif reason == OOM_KILLED:
+        sentences.append(_oom_remedy(facts))
+    message = " ".join(filter(None, sentences))
+    return _time(ended), {"severity": "ERROR", "message": message, **facts}
+
+
+def _cause(pod: Pod, status: Container, instance: int) -> tuple[str, str]:
+    """The reason and Kubernetes' own words. No reason means a clean or a requested end."""
+    ended = status.exits.get(instance)
+    if ended and ended.reason == OOM_KILLED:
+        return OOM_KILLED, ""
+    if pod.reason and instance >= status.restarts:
+        return pod.reason, pod.message
+    if ended is None or ended.code == 0:
+        return "", ""
+    if pod.terminating and ended.code in _STOP_CODES:
+        return "", ""
+    return ended.reason or "Error", ended.message
+
+
+def _time(ended: Exit | None) -> int:
+    # The status has whole seconds. The end of that second sorts after the container's last line.
+    now = time.time_ns()
+    return min(now, ended.finished_ns + _SECOND - 1) if ended and ended.finished_ns else now
+
+
+def _peak(cluster: Cluster, pod: Pod, status: Container, instance: int) -> int | None:
+    ended = status.exits.get(instance)
+    container_id = ended.container_id if ended else status.id
+    peak = cluster.memory_peaks.get((pod.uid, container_id), 0) if container_id else 0
+    # A container's cgroup goes with it, but the pod's stays long enough to show the last spike.
+    if len(pod.containers) == 1 and (instance == 0 or (ended and ended.reason == OOM_KILLED)):
+        peak = max(peak, cluster.memory_peaks.get((pod.uid, WHOLE_POD), 0))
+    return int(min(peak, status.limits.get("memory") or peak)) or None
+
+
+def _other_trials(cluster: Cluster, pod: Pod, ended: Exit | None) -> int:
+    """How many ran on this node while the pod did. The replicas of one job count once."""
+    if not is_training(pod):
+        return 0
+    end_ns = _time(ended)
+    others = {
+        _trial_key(other)
+        for other in cluster.pods()
+        if is_training(other) and other.start_ns <= end_ns and _ran_since(other, pod.start_ns)
+    }
+    return len(others - {_trial_key(pod)})
+
+
+def _trial_key(pod: Pod) -> tuple[str, str]:
+    return pod.namespace, trial_name(pod) or pod.training_job or pod.uid
+
+
+def _ran_since(pod: Pod, time_ns: int) -> bool:
+    return any(
+        status.running or any(ended.finished_ns > time_ns for ended in status.exits.values())
+        for status in pod.containers.values()
+    )
+
+
+def _headline(container: str, facts: dict[str, Any]) -> str:
+    reason, code, node = facts["reason"], facts["exit_code"], facts["node"]
+    if reason == OOM_KILLED and code not in (None, 128 + signal.SIGKILL):
+        return (
+            f"A child process of container {container} was killed for lack of memory "
+            f"({reason}) on node {node}. The container ended with exit code {code}."
+        )
+    how = "" if code is None else f", exit code {code}{_signal_name(code)}"
+    return f"Container {container} died on node {node}: {reason}{how}."
+
+
+def _signal_name(code: int) -> str:
+    try:
+        return f" ({signal.Signals(code - 128).name})"
+    except ValueError:
+        return ""
+
+
+def _sentence(text: str) -> str:
+    text = " ".join(text.split())[:_MAX_DETAIL]
+    return text if not text or text.endswith(".") else f"{text}."
+
+
+def _memory(facts: dict[str, Any]) -> str:
+    peak = _size(facts["memory_peak_bytes"], "unknown")
+    request = _size(facts["memory_request_bytes"], "none")
+    limit = _size(facts["memory_limit_bytes"], "none")
+    return f"Peak memory {peak}, request {request}, limit {limit}."
+
+
+def _size(size: int | None, missing: str) -> str:
+    if not size:
+        return missing
+    unit, factor = ("GiB", 1 << 30) if size >= 1 << 30 else ("MiB", 1 << 20)
+    return f"{round(size / factor, 1):g} {unit}"
+
+
+def _crowding(reason: str, others: int) -> str:
+    when = "Set" if reason == OOM_KILLED else "If memory ran short, set"
+    return (
+        f"The pod had no memory request and shared its node with {others} other "
+        f"{'trial' if others == 1 else 'trials'}, so the scheduler kept no memory for it. {when} "
+        "resources.requests.memory, or spread the trials over nodes with "
+        "topologySpreadConstraints or pod anti-affinity."
+    )
+
+
+def _oom_remedy(facts: dict[str, Any]) -> str:
+    if facts["memory_limit_bytes"]:
+        return "Raise resources.limits.memory, or use less memory."
+    return "Set resources.requests.memory to what it needs, so that it gets a node with room."

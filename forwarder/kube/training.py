@@ -1,0 +1,56 @@
+"""Which pods train, and for which job, trial and replica, going by what controllers put on them."""
+
+from forwarder.kube.pods import METRICS_ANNOTATION, RAY_TUNE_ANNOTATION, TFEVENTS_ANNOTATION, Pod
+
+_TRIAL = "katib.kubeflow.org/trial"
+_EXPERIMENT = "katib.kubeflow.org/experiment"
+_MARKS = (
+    _TRIAL,
+    "training.kubeflow.org/job-name",
+    "batch.kubernetes.io/job-name",
+    "ray.io/cluster",
+)
+_ANNOTATIONS = (METRICS_ANNOTATION, TFEVENTS_ANNOTATION, RAY_TUNE_ANNOTATION)
+_REPLICA_TYPES = (
+    "training.kubeflow.org/replica-type",
+    "training.kubeflow.org/job-role",  # all that an MPIJob's pods may have
+    "replica-type",
+    "tf-replica-type",
+    "jobset.sigs.k8s.io/replicatedjob-name",
+    "ray.io/node-type",
+)
+_REPLICA_INDEXES = (
+    "training.kubeflow.org/replica-index",
+    "replica-index",
+    "tf-replica-index",
+    "batch.kubernetes.io/job-completion-index",
+)
+
+
+def is_training(pod: Pod) -> bool:
+    return bool(
+        pod.katib
+        or pod.training_job
+        or any(label in pod.labels for label in _MARKS)
+        or any(annotation in pod.annotations for annotation in _ANNOTATIONS)
+    )
+
+
+def trial_name(pod: Pod) -> str:
+    return pod.katib.name if pod.katib else pod.labels.get(_TRIAL, "")
+
+
+def experiment_name(pod: Pod) -> str:
+    return pod.katib.experiment if pod.katib else pod.labels.get(_EXPERIMENT, "")
+
+
+def replica_type(pod: Pod) -> str:
+    return _first_label(pod, _REPLICA_TYPES).lower()
+
+
+def replica_index(pod: Pod) -> str:
+    return _first_label(pod, _REPLICA_INDEXES)
+
+
+def _first_label(pod: Pod, keys: tuple[str, ...]) -> str:
+    return next((pod.labels[key] for key in keys if key in pod.labels), "")
