@@ -1,8 +1,10 @@
 """The readers of the metric journal that every agent has, whatever its `sinks` are."""
 
 from forwarder.config import ComponentSpec, Config
+from forwarder.plugin import SinkConfig
+from forwarder.sinks.latest_values import LatestValuesSink
 
 
 def built_in_sinks(config: Config) -> dict[str, ComponentSpec]:
     """Their names start with `_`, which a user's cannot."""
-    return {}
+    return {"_latest_values": ComponentSpec("latest_values", LatestValuesSink, SinkConfig())}

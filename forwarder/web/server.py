@@ -1,11 +1,43 @@
-"""Serves the HTTP routes."""
+"""Serves the HTTP routes, with waitress on threads of its own."""
 
+import logging
+import threading
 from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from waitress import wasyncore
+from waitress.server import create_server
 
 from forwarder.plugin.component import Component
 from forwarder.plugin.runtime import Runtime
+from forwarder.settings import Address
 from forwarder.trials.settings import TrialsConfig
+from forwarder.web.app import App, Route
+from forwarder.web.listener import bound_address, listen
+from forwarder.web.messages import Request, Response, json_response
 from forwarder.web.settings import HttpConfig
+from forwarder.web.status import status
+
+if TYPE_CHECKING:
+    from forwarder.web.series import Exposition
+
+log = logging.getLogger("forwarder")
+
+_WAITRESS: dict[str, Any] = {
+    "threads": 8,
+    "ident": "forwarder",
+    "asyncore_use_poll": True,  # select() fails on descriptors past 1023, and we open many files
+    "asyncore_loop_timeout": 30,
+    "connection_limit": 500,
+    "channel_timeout": 60,
+    "max_request_body_size": 1 << 20,
+    # Nothing spills to a temporary file: the root file system may be read-only.
+    "inbuf_overflow": 2 << 20,
+    "outbuf_overflow": 1 << 30,
+    "outbuf_high_watermark": 1 << 20,
+    "log_socket_errors": False,
+}
 
 
 class WebServer:
@@ -18,10 +50,54 @@ class WebServer:
         is_ready: Callable[[], bool],
         is_healthy: Callable[[], bool],
     ) -> None:
-        pass
+        self._config, self._trials, self._runtime = config, trials, runtime
+        self._components, self._is_ready, self._is_healthy = components, is_ready, is_healthy
+        self._stats = runtime.telemetry.register("agent", "http")
+        self._channels: dict[int, Any] = {}
 
     def start(self) -> None:
-        pass
+        listener = listen(self._config.listen, quiet=self._runtime.once)
+        self.address = bound_address(listener)
+        logging.getLogger("waitress").setLevel(logging.CRITICAL)
+        app = App(self._routes(), self._config.token, self._stats)
+        self._server: Any = create_server(app, self._channels, sockets=[listener], **_WAITRESS)
+        self._thread = threading.Thread(target=self._server.run, name="http", daemon=True)
+        self._thread.start()
+        if not self._runtime.once:
+            log.info("the trials page is at %s", _page_url(self.address))
 
     def stop(self) -> None:
-        pass
+        self._server.trigger.pull_trigger(lambda: wasyncore.close_all(self._channels))
+        self._thread.join(1)
+        self._server.task_dispatcher.shutdown(timeout=0.2)
+
+    def _routes(self) -> list[Route]:
+        return [
+            Route("/healthz", lambda _: _probe(self._is_healthy(), "unhealthy"), is_open=True),
+            Route("/readyz", lambda _: _probe(self._is_ready(), "not ready"), is_open=True),
+            Route("/metrics", self._metrics, is_open=True),
+            Route("/api/v1/status", self._status),
+        ]
+
+    @cached_property
+    def _exposition(self) -> "Exposition":
+        from forwarder.web.series import Exposition
+
+        return Exposition(self._runtime, self._components, self._stats)
+
+    def _metrics(self, _request: Request) -> Response:
+        return Response(self._exposition.render(), "text/plain; version=0.0.4; charset=utf-8")
+
+    def _status(self, _request: Request) -> Response:
+        return json_response(status(self._runtime, ready=self._is_ready()))
+
+
+def _probe(passed: bool, otherwise: str) -> Response:
+    return Response(b"ok\n") if passed else Response(f"{otherwise}\n".encode(), status=503)
+
+
+def _page_url(address: Address) -> str:
+    if address.unix_path:
+        return str(address)
+    host = "127.0.0.1" if address.host in ("0.0.0.0", "::") else address.host
+    return f"http://{Address(host, address.port)}/"

@@ -2,10 +2,18 @@
 
 from typing import Annotated
 
-from forwarder.settings import Address, Settings, doc
+from forwarder.settings import Address, Secret, Settings, doc
 
 DEFAULT_LISTEN = Address("127.0.0.1", 2020)
 
 
 class HttpConfig(Settings, frozen=True, kw_only=True):
-    listen: Annotated[Address, doc("Where to serve the HTTP routes.")] = DEFAULT_LISTEN
+    """`/metrics` and the probes are open. Other routes are for 127.0.0.1, ::1 and the token."""
+
+    listen: Annotated[
+        Address,
+        doc("Where to serve. If it is left unset and its port is busy, a free port is taken."),
+    ] = DEFAULT_LISTEN
+    token: Annotated[
+        Secret | None, doc("What callers from other addresses must send, and what peers are sent.")
+    ] = None

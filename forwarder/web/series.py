@@ -1,0 +1,166 @@
+"""`/metrics`: the forwarder's own series, and those of its components."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from prometheus_client import Metric, ProcessCollector, generate_latest
+
+from forwarder import __version__
+from forwarder.errors import describe
+from forwarder.plugin.component import Component
+from forwarder.plugin.runtime import Runtime
+from forwarder.telemetry import Stats
+
+log = logging.getLogger("forwarder")
+
+# Shown at 0 from the start, since `increase()` cannot see a series' first value.
+_USUAL_LOSSES = {"source": ("vanished",), "sink": ("journal_full", "journal_damaged", "rejected")}
+
+_Points = Iterable[tuple[dict[str, str], float]]
+
+
+class _Families(NamedTuple):
+    families: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.families
+
+
+class Exposition:
+    def __init__(
+        self, runtime: Runtime, components: Callable[[], list[Component]], stats: Stats
+    ) -> None:
+        self._runtime, self._components, self._stats = runtime, components, stats
+        self._process = ProcessCollector(registry=None)
+
+    def render(self) -> bytes:
+        merged: dict[str, Metric] = {}
+        collectors: list[tuple[str, Callable[[], Iterable[Metric]]]] = [
+            ("the forwarder", lambda: _own_series(self._runtime)),
+            ("the process", self._process.collect),
+            *((type(component).__name__, component.series) for component in self._components()),
+        ]
+        for owner, collect in collectors:
+            try:
+                for family in collect():
+                    known = merged.get(family.name)
+                    merged[family.name] = _merge(known, family) if known else family
+            except Exception as error:
+                self._leave_out(owner, error)
+        texts = []
+        for family in merged.values():
+            try:
+                texts.append(generate_latest(_Families([family])) if family.samples else b"")
+            except Exception as error:
+                self._leave_out(family.name, error)
+        return b"".join(texts)
+
+    def _leave_out(self, owner: str, error: Exception) -> None:
+        log.debug("series of %s", owner, exc_info=True)
+        self._stats.warn("series_failed", f"/metrics lacks series of {owner}: {describe(error)}")
+
+
+def _merge(first: Metric, second: Metric) -> Metric:
+    """Prometheus refuses a family that is declared twice, and a series that is repeated."""
+    family = Metric(first.name, first.documentation, first.type)
+    samples = (*second.samples, *first.samples)
+    family.samples = list({(s.name, frozenset(s.labels.items())): s for s in samples}.values())
+    return family
+
+
+def _family(name: str, documentation: str, points: _Points) -> Metric:
+    name = f"forwarder_{name}"
+    kind = "counter" if name.endswith("_total") else "gauge"
+    family = Metric(name.removesuffix("_total"), documentation, kind)
+    for labels, value in points:
+        family.add_sample(name, labels, value)
+    return family
+
+
+def _label(stats: Stats) -> dict[str, str]:
+    return {"part" if stats.role == "agent" else stats.role: stats.name}
+
+
+def _each(parts: list[Stats], value: Callable[[Stats], float]) -> _Points:
+    return ((_label(stats), value(stats)) for stats in parts)
+
+
+def _by_reason(parts: list[Stats], counts: Callable[[Stats], dict[str, int]]) -> _Points:
+    return (
+        (_label(stats) | {"reason": reason}, count)
+        for stats in parts
+        for reason, count in counts(stats).items()
+    )
+
+
+def _records(stats: Stats) -> int:
+    return stats.records["logs"] + stats.records["metrics"]
+
+
+def _losses(stats: Stats) -> dict[str, int]:
+    return dict.fromkeys(_USUAL_LOSSES.get(stats.role, ()), 0) | dict(stats.lost)
+
+
+def _own_series(runtime: Runtime) -> Iterator[Metric]:
+    parts = list(runtime.telemetry.stats.values())
+    sources = [stats for stats in parts if stats.role == "source"]
+    sinks = [stats for stats in parts if stats.role == "sink"]
+    journals = runtime.store.journals.items()
+    yield _family("build_info", "Always 1.", [({"version": __version__}, 1)])
+    yield _family("records_read_total", "Log records and samples read.", _each(sources, _records))
+    yield _family(
+        "records_delivered_total",
+        "Log records and samples that a sink's destination accepted.",
+        _each(sinks, _records),
+    )
+    yield _family(
+        "records_lost_total",
+        "Log records and samples that will never arrive.",
+        _by_reason(parts, _losses),
+    )
+    yield _family(
+        "source_backlog_bytes",
+        "Input that a source has seen and not yet read.",
+        _each(sources, lambda stats: stats.backlog_bytes),
+    )
+    yield _family(
+        "sink_backlog_records",
+        "Log records and samples in the journal that a sink has yet to deliver.",
+        _each(sinks, lambda stats: stats.backlog()[0]),
+    )
+    yield _family(
+        "sink_lag_seconds",
+        "How long a sink's oldest undelivered record has been in the journal.",
+        _each(sinks, lambda stats: stats.backlog()[1]),
+    )
+    yield _family(
+        "sink_dead",
+        "1 if a sink has failed for so long that it no longer paces the readers.",
+        _each(sinks, lambda stats: stats.is_dead()),
+    )
+    yield _family(
+        "failing",
+        "1 while a source, a sink or another part cannot do its work.",
+        _each(parts, lambda stats: stats.problem is not None),
+    )
+    yield _family(
+        "retries_total",
+        "Failed sends of a sink, and restarts of a source.",
+        _each(sources + sinks, lambda stats: stats.retries),
+    )
+    yield _family(
+        "warnings_total",
+        "Warnings, including repeats that were not logged.",
+        _by_reason(parts, lambda stats: dict(stats.warnings)),
+    )
+    yield _family(
+        "journal_size_bytes",
+        "What a journal holds on disk.",
+        (({"stream": stream}, journal.size) for stream, journal in journals),
+    )
+    yield _family(
+        "journal_capacity_bytes",
+        "A journal's cap.",
+        (({"stream": stream}, journal.capacity) for stream, journal in journals),
+    )

@@ -1,0 +1,65 @@
+"""`/api/v1/status`: what the health view and `forwarder top` show."""
+
+import time
+from dataclasses import asdict
+from typing import Any
+
+from forwarder import __version__
+from forwarder.formats.terminal import valid_text
+from forwarder.plugin.runtime import Runtime
+from forwarder.telemetry import Stats
+
+
+def status(runtime: Runtime, *, ready: bool) -> dict[str, Any]:
+    telemetry, now = runtime.telemetry, time.time()
+    parts = list(telemetry.stats.values())
+    return {
+        "version": __version__,
+        "node": runtime.node_name or None,
+        "ready": ready,
+        "uptime_seconds": round(now - telemetry.started, 3),
+        "sources": [_source(stats) for stats in parts if stats.role == "source"],
+        "sinks": [_sink(stats) for stats in parts if stats.role == "sink"],
+        "parts": [_part(stats) for stats in parts if stats.role == "agent"],
+        "journals": {
+            stream: {"size_bytes": journal.size, "capacity_bytes": journal.capacity}
+            for stream, journal in runtime.store.journals.items()
+        },
+        "containers": [
+            {key: value for key, value in asdict(activity).items() if not key.startswith("last_")}
+            | {"pod_id": uid}
+            for (uid, _), activity in telemetry.snapshot_activities().items()
+        ],
+    }
+
+
+def _part(stats: Stats) -> dict[str, Any]:
+    problem = stats.problem
+    return {
+        "name": stats.name,
+        "problem": valid_text(problem) if problem else None,
+        "lost": dict(stats.lost),
+        "warnings": dict(stats.warnings),
+    }
+
+
+def _component(stats: Stats) -> dict[str, Any]:
+    return _part(stats) | {
+        "type": stats.type,
+        "logs": stats.records["logs"],
+        "samples": stats.records["metrics"],
+        "retries": stats.retries,
+    }
+
+
+def _source(stats: Stats) -> dict[str, Any]:
+    return _component(stats) | {"backlog_bytes": stats.backlog_bytes}
+
+
+def _sink(stats: Stats) -> dict[str, Any]:
+    records, lag = stats.backlog()
+    return _component(stats) | {
+        "backlog_records": records,
+        "lag_seconds": round(lag, 3),
+        "dead": stats.is_dead(),
+    }
