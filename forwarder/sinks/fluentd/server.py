@@ -1,0 +1,233 @@
+"""Delivery to one server, and what is learned about the chunks that it will not take.
+
+The protocol has no refusal. Fluentd drops an oversized chunk in silence, Fluent Bit hangs up on
+one, and Fluentd also hangs up when it is merely full. A wrong guess must cost no record, so a
+lone record is given up only after the server has several times taken something else in its place.
+"""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+
+from forwarder.errors import ForwarderError
+from forwarder.plugin import Address, Context, LogBatch, Rejected, Retry
+from forwarder.plugin.sink import Outcome
+from forwarder.sinks.fluentd.config import FluentdConfig
+from forwarder.sinks.fluentd.connection import CONNECT_TIMEOUT, Chunk, Connection, Silent
+from forwarder.sinks.fluentd.wire import HungUp
+
+_GRACE = 1.0
+_SHORT_GRACE = 0.25  # where a wrong guess only splits a chunk
+_STRIKE_GRACES = (0.5, 1.0, 2.0)  # a lone record is tried once with each
+_REMEMBER_LIMIT = 600.0
+_ONE_AT_A_TIME_FOR = 30.0
+_SUSPECT_AFTER = 2  # failures in a row
+_SMALLEST_LIMIT = 1 << 10  # a smaller chunk is never taken to be too large
+_LARGE_RECORD = 1 << 16
+_MAX_TIMEOUT_FACTOR = 8
+
+
+class Server:
+    def __init__(self, address: Address, config: FluentdConfig, context: Context) -> None:
+        self.address, self._config, self._context = address, config, context
+        self._connection: Connection | None = None
+        self._timeout = float(config.timeout)
+        self._failures = 0
+        self._one_at_a_time_until = 0.0
+        self._limit_until = 0.0
+        self._limit = int(config.max_chunk_size)  # in `LogBatch.size`
+        self._refused_size = math.inf  # on the wire: the smallest record that was given up
+        self._suspect: LogBatch | None = None
+        self._strikes = 0
+
+    def probe(self) -> None:
+        """Raises unless the server acknowledges an empty chunk."""
+        try:
+            self._expect_ack("forwarder.check")
+        except ForwarderError as error:
+            self.close()
+            raise self._explained(error) from None
+
+    def send(self, batches: Sequence[LogBatch]) -> Iterator[Outcome]:
+        """Yields the outcomes of the first batches: one or more, unless it raises `Retry`."""
+        if self._limit_until and time.monotonic() > self._limit_until:
+            self._limit, self._limit_until = self._config.max_chunk_size, 0.0
+            self._refused_size = math.inf
+        if not self._fits(batches[0]):
+            yield Rejected("the chunk is too large")
+            return
+        may_be_stale, settled = self._connection is not None, 0
+        try:
+            for outcome in self._attempt(batches):
+                settled += 1
+                yield outcome
+        except ForwarderError as error:
+            self.close()
+            if isinstance(error, HungUp) and may_be_stale and not settled:
+                yield from self.send(batches)
+                return
+            self._count_failure(error)
+            if not (settled and isinstance(error, HungUp)):
+                raise self._explained(error) from None
+        except BaseException:
+            self.close()  # it may hold half a frame
+            raise
+        else:
+            self._failures = 0
+
+    def _fits(self, batch: LogBatch) -> bool:
+        return batch.size <= self._limit or len(batch) == 1
+
+    def _attempt(self, batches: Sequence[LogBatch]) -> Iterator[Outcome]:
+        if self._failures >= _SUSPECT_AFTER and (verdict := self._investigate(batches)):
+            yield verdict
+            return
+        connection = self._connect()
+        careful = time.monotonic() < max(self._one_at_a_time_until, self._limit_until)
+        if careful or not connection.keepalive:
+            yield self._send_alone(connection, batches[0])
+            if not connection.keepalive:
+                self.close()
+            return
+        chunks = map(connection.chunk, takewhile(self._fits, batches))
+        for chunk in connection.carry(chunks, self._timeout, _GRACE):
+            if chunk.acked:
+                yield None
+            else:
+                # Fluentd counts a neighbour's bytes toward a chunk, so this proves no limit yet.
+                self._one_at_a_time_until = time.monotonic() + _ONE_AT_A_TIME_FOR
+                yield self._dropped(chunk)
+
+    def _send_alone(self, connection: Connection, batch: LogBatch) -> Outcome:
+        chunk = connection.chunk(batch)
+        known = len(batch) > 1 or chunk.size >= self._refused_size
+        grace = _SHORT_GRACE if known else _STRIKE_GRACES[self._strikes_against(batch)]
+        if connection.takes(chunk, self._timeout, grace):
+            self._suspect = None
+            return None
+        if chunk.size <= max(connection.largest_acked, _SMALLEST_LIMIT):
+            self.close()  # size does not explain it; a new connection starts with no such proof
+            return self._dropped(chunk)
+        return self._too_large(batch, chunk) or self._dropped(chunk)
+
+    def _investigate(self, batches: Sequence[LogBatch]) -> Rejected | None:
+        """After repeated failures, finds out whether the first batch is their cause."""
+        batch = batches[0]
+        chunk = self._connect().chunk(batch)
+        if chunk.size <= _SMALLEST_LIMIT:
+            return None
+        try:
+            self._expect_ack(chunk.tag)
+        except ForwarderError:
+            self._suspect = None
+            raise
+        connection = self._connect()
+        try:
+            if not connection.takes(
+                connection.empty_chunk(chunk.tag, chunk.size), self._timeout, _GRACE
+            ):
+                return None  # it drops in silence, which sending alone finds out
+        except HungUp:
+            self.close()
+            return self._too_large(batch, chunk)
+        except Silent:  # perhaps a slow link: smaller chunks help, but no record is at fault
+            if len(batch) == 1:
+                raise
+            self.close()
+            return self._too_large(batch, chunk)
+        finally:
+            if not connection.keepalive:
+                self.close()
+        return self._blame_large_record(batches, chunk) if batch.size >= _LARGE_RECORD else None
+
+    def _blame_large_record(self, batches: Sequence[LogBatch], chunk: Chunk) -> Rejected | None:
+        """Fluentd hangs up on a record over its buffer's `chunk_limit_size`, and also when the
+        buffer is full. Only another record under the same tag tells the two apart."""
+        batch = batches[0]
+        if len(batch) > 1:
+            return Rejected("the chunk may hold a record that is too large")
+        later = (other for other in batches[1:] if other.origin == batch.origin)
+        smaller = (one for other in later if (one := other.slice(0, 1)).size < batch.size)
+        if (witness := next(smaller, None)) is None:
+            return None
+        strikes, self._suspect = self._strikes_against(batch), None
+        connection = self._connect()
+        if not connection.takes(connection.chunk(witness), self._timeout, _GRACE):
+            return None
+        self._suspect, self._strikes = batch, strikes
+        return self._strike(batch, chunk, "its buffer's chunk_limit_size")
+
+    def _too_large(self, batch: LogBatch, chunk: Chunk) -> Rejected | None:
+        self._limit_until = time.monotonic() + _REMEMBER_LIMIT
+        if len(batch) == 1:
+            rejected = self._strike(batch, chunk, "its chunk_size_limit", self._refused_size)
+            if rejected:
+                self._refused_size = min(self._refused_size, chunk.size)
+            return rejected
+        self._limit = min(self._limit, batch.size // 2)
+        self._context.warn(
+            "chunk_too_large",
+            f"{self.address} does not take a chunk of {chunk.size} bytes, so smaller ones are "
+            "sent; raise its chunk_size_limit, or set `max_chunk_size` below that",
+        )
+        return Rejected("the chunk is too large")
+
+    def _strikes_against(self, batch: LogBatch) -> int:
+        return self._strikes if batch == self._suspect else 0
+
+    def _strike(
+        self, batch: LogBatch, chunk: Chunk, limit: str, refused_size: float = math.inf
+    ) -> Rejected | None:
+        self._suspect, self._strikes = batch, self._strikes_against(batch) + 1
+        if self._strikes < len(_STRIKE_GRACES) and chunk.size < refused_size:
+            return None
+        self._suspect = None
+        return Rejected(
+            f"{self.address} takes smaller chunks, but not a record of {chunk.size} bytes; "
+            f"raise {limit}"
+        )
+
+    def _expect_ack(self, tag: str) -> None:
+        connection = self._connect()
+        timeout = min(self._timeout, CONNECT_TIMEOUT)
+        if not connection.takes(connection.empty_chunk(tag), timeout, _GRACE):
+            raise Silent("it skipped an ack")
+        if not connection.keepalive:
+            self.close()
+
+    def _count_failure(self, error: ForwarderError) -> None:
+        if isinstance(error, HungUp | Silent):
+            self._failures += 1
+        if self._failures >= _SUSPECT_AFTER:
+            self._one_at_a_time_until = time.monotonic() + _ONE_AT_A_TIME_FOR
+        if isinstance(error, Silent):  # or a server slower than the timeout would never be heard
+            self._timeout = min(2 * self._timeout, _MAX_TIMEOUT_FACTOR * self._config.timeout)
+
+    def _dropped(self, chunk: Chunk) -> Retry:
+        return Retry(
+            f"{self.address} dropped a chunk of {chunk.size} bytes with no ack; "
+            "see its log, and check its chunk_size_limit"
+        )
+
+    def _explained(self, error: ForwarderError) -> Retry:
+        problem = str(error)
+        if isinstance(error, HungUp):
+            needs = "a client certificate in `tls.cert_file`" if self._config.tls else "`tls`"
+            problem = (
+                f"it closed the connection ({error}); see its log: it may be restarting or full, "
+                f"or need {needs}"
+            )
+        elif isinstance(error, Silent):
+            problem += "; check that it is a Forward server, and not overloaded"
+        return Retry(f"{self.address}: {problem}")
+
+    def _connect(self) -> Connection:
+        if self._connection is None:
+            self._connection = Connection(self.address, self._config)
+        return self._connection
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
