@@ -1,0 +1,231 @@
+"""TFRecord framing: a length, its checksum, a payload, its checksum.
+
+The reader pulls bytes from a function, so it can step over what nobody needs, and all its state
+is a `Place`. It gives the same payloads however often the input grew on the way.
+
+- A tail that is short or ends in zeros is still being written: the reader waits.
+- Any other bad record is suspect, since a network file system may yet fill it in. Once the caller
+  has no more patience, it counts as damaged, and reading goes on at the next good header.
+"""
+
+import re
+import struct
+from collections.abc import Callable
+from enum import Enum, auto
+
+import msgspec
+from google_crc32c import extend as extend_crc
+from google_crc32c import value as crc
+
+Read = Callable[[int, int], bytes]  # offset and size; fewer bytes only at the end
+
+HEADER_SIZE = 12
+FRAME_SIZE = HEADER_SIZE + 4
+LARGE_RECORD = 64 << 10  # larger ones are never held whole
+MAX_RECORD = 2**31 - 1  # Protocol Buffers' own limit
+ANCHOR_SIZE = 16  # the bytes just before a place, by which a file is recognised
+_MIN_BLOCK = 4 << 10
+_MAX_BLOCK = 256 << 10
+_MASK_DELTA = 0xA282EAD8
+_HEADER = struct.Struct("<QI")
+# A header's middle, the high half of its length, and not just any part of a run of zeros.
+_LIKE_A_HEADER = re.compile(rb"\0\0\0\0(?<!\0{8})")
+
+
+def _mask(checksum: int) -> int:
+    return ((checksum >> 15 | checksum << 17) + _MASK_DELTA) & 0xFFFFFFFF
+
+
+def record_length(header: bytes) -> int | None:
+    """The length of the payload, if these bytes start with a good header."""
+    if len(header) < HEADER_SIZE:
+        return None
+    length, checksum = _HEADER.unpack_from(header)
+    return length if length <= MAX_RECORD and checksum == _mask(crc(header[:8])) else None
+
+
+def starts_with_record(data: bytes) -> bool:
+    return record_length(data) is not None
+
+
+class Blocks:
+    """Reads `size` bytes in blocks, which grow as long as nothing is stepped over."""
+
+    def __init__(self, read: Read, size: int, min_block: int = _MIN_BLOCK) -> None:
+        self.size = size
+        self.fetched = 0
+        self._read, self._min_block = read, min_block
+        self._start, self._block = 0, b""
+
+    def onward(self, offset: int, at_least: int) -> bytes:
+        """The bytes from `offset` that are at hand."""
+        self._fetch(offset, at_least)
+        return self._block[offset - self._start : offset - self._start + _MAX_BLOCK]
+
+    def read(self, offset: int, size: int) -> bytes:
+        self._fetch(offset, size)
+        return self._block[offset - self._start : offset - self._start + size]
+
+    def _fetch(self, offset: int, size: int) -> None:
+        end = self._start + len(self._block)
+        if self._start <= offset and min(offset + size, self.size) <= end:
+            return
+        grown = min(4 * len(self._block), _MAX_BLOCK) if self._start <= offset <= end else 0
+        wanted = max(min(max(size, grown, self._min_block), self.size - offset), 0)
+        self._start, self._block = offset, self._read(offset, wanted)
+        self.fetched += len(self._block)
+        if len(self._block) < wanted:
+            raise Shrunk
+
+
+class Shrunk(Exception):
+    """The input is shorter than it was said to be, as while it is being rewritten."""
+
+
+class Place(msgspec.Struct, array_like=True):
+    offset: int = 0
+    in_damage: bool = False  # looking for the next good header
+
+
+class Halt(Enum):
+    END = auto()
+    UNFINISHED = auto()  # at a record that is short, or ends in zeros
+    SUSPECT = auto()
+
+
+class RecordReader:
+    """`reduce(offset, length)` gives what is needed of a large payload: often nothing.
+
+    `report(offset, what)` hears of each damaged record. With `final`, the input grows no more.
+    """
+
+    def __init__(
+        self,
+        blocks: Blocks,
+        place: Place,
+        reduce: Callable[[int, int], bytes],
+        report: Callable[[int, str], None],
+        *,
+        final: bool = False,
+    ) -> None:
+        self.place = place
+        self.patient = not final
+        self._blocks, self._reduce, self._report, self._final = blocks, reduce, report, final
+        self._layouts: dict[bytes, tuple[Callable[[bytes, int], tuple[bytes, int]], int]] = {}
+
+    def read(self) -> list[bytes] | Halt:
+        """The payloads that a bounded amount of work gives, which may be none."""
+        blocks, offset = self._blocks, self.place.offset
+        if offset >= blocks.size:
+            return Halt.END
+        if self.place.in_damage:
+            return self._pass_damage()
+        header = blocks.read(offset, HEADER_SIZE)
+        length = record_length(header)
+        end = offset + (HEADER_SIZE if length is None else length + FRAME_SIZE)
+        if end > blocks.size:
+            return self._torn() if self._final else Halt.UNFINISHED
+        if length is None:
+            return self._bad(end, "its header is not valid")
+        if length > LARGE_RECORD:
+            payloads = self._large(length)
+        else:
+            payloads = self._small(blocks.onward(offset, end - offset)) or None
+        return self._bad(end, "its checksum is wrong") if payloads is None else payloads
+
+    def _small(self, data: bytes) -> list[bytes]:
+        """The hot loop: the whole and good records at the start of `data`."""
+        payloads: list[bytes] = []
+        add, layouts, at = payloads.append, self._layouts, 0
+        try:
+            while True:
+                header = data[at : at + HEADER_SIZE]
+                if (layout := layouts.get(header)) is None:
+                    length = record_length(header)
+                    if length is None or length > LARGE_RECORD:
+                        break
+                    if len(layouts) > 1024:
+                        layouts.clear()
+                    frame = struct.Struct(f"<{HEADER_SIZE}x{length}sI")
+                    layout = layouts[header] = frame.unpack_from, frame.size
+                unpack, size = layout
+                payload, expected = unpack(data, at)
+                found = crc(payload)
+                if ((found >> 15 | found << 17) + _MASK_DELTA) & 0xFFFFFFFF != expected:
+                    break
+                add(payload)
+                at += size
+        except struct.error:
+            pass  # the block ends inside this record
+        self.place.offset += at
+        return payloads
+
+    def _large(self, length: int) -> list[bytes] | None:
+        start = self.place.offset + HEADER_SIZE
+        end = start + length + 4
+        needed = self._reduce(start, length)
+        around_end = self._blocks.read(end - ANCHOR_SIZE, ANCHOR_SIZE + HEADER_SIZE)
+        expected = int.from_bytes(around_end[ANCHOR_SIZE - 4 : ANCHOR_SIZE], "little")
+        following = around_end[ANCHOR_SIZE:]
+        # What is not used is not read, unless its length seems to have led us astray.
+        lands_well = len(following) < HEADER_SIZE or starts_with_record(following)
+        if needed or not expected or not lands_well:
+            found = 0
+            for at in range(start, start + length, _MAX_BLOCK):
+                found = extend_crc(
+                    found, self._blocks.read(at, min(_MAX_BLOCK, start + length - at))
+                )
+            if _mask(found) != expected:
+                return None
+        self.place.offset = end
+        return [needed] if needed else []
+
+    def _bad(self, end: int, what: str) -> list[bytes] | Halt:
+        if self._blocks.read(end - 1, 1) == b"\0" and self._ends_in_zeros(end - 1):
+            return self._torn() if self._final else Halt.UNFINISHED
+        if self.patient:
+            return Halt.SUSPECT
+        self._report(self.place.offset, what)
+        self.place.offset += 1
+        self.place.in_damage = True
+        return []
+
+    def _ends_in_zeros(self, start: int) -> bool:
+        start = max(start, self._blocks.size - ANCHOR_SIZE)
+        return not any(self._blocks.read(start, ANCHOR_SIZE))
+
+    def _torn(self) -> list[bytes] | Halt:
+        """A record that will never be finished may still have good ones after it."""
+        at = self.place.offset + 1
+        while len(data := self._blocks.onward(at, HEADER_SIZE)) >= HEADER_SIZE:
+            if (found := _find_header(data)) is not None:
+                self._report(self.place.offset, "it is cut short")
+                self.place.offset = at + found
+                return []
+            at += len(data) - HEADER_SIZE + 1
+        return Halt.UNFINISHED
+
+    def _pass_damage(self) -> list[bytes] | Halt:
+        data = self._blocks.onward(self.place.offset, 2 * HEADER_SIZE)
+        if (found := _find_header(data)) is not None:
+            self.place.offset += found
+            self.place.in_damage = False
+            return []
+        if self.patient and self._ends_in_zeros(self.place.offset):
+            data = data.rstrip(b"\0")  # they may yet become records
+        if len(data) < HEADER_SIZE:
+            return Halt.END
+        self.place.offset += len(data) - HEADER_SIZE + 1
+        return []
+
+
+def _find_header(data: bytes) -> int | None:
+    if data.count(0) == len(data):
+        return None  # far quicker, through a sparse file
+    start = 0
+    while match := _LIKE_A_HEADER.search(data, start + 4):
+        start = match.start() - 4
+        if starts_with_record(data[start : start + HEADER_SIZE]):
+            return start
+        start += 1
+    return None
