@@ -1,46 +1,254 @@
-"""This node's pods, from one watch. Every method answers from memory."""
+"""This node's pods, from one watch. Every method but `check` answers from memory."""
 
+import os
+import socket
+import threading
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 
+from msgspec.structs import replace
+
+from forwarder.errors import ForwarderError, describe
 from forwarder.journal.store import Store
-from forwarder.kube.pods import Pod
+from forwarder.kube.api import Api, ApiError, Object
+from forwarder.kube.cache import PodCache
+from forwarder.kube.credentials import load_credentials
+from forwarder.kube.events import EventReporter
+from forwarder.kube.owners import Lineage, Owners, needs_lookup, training_job
+from forwarder.kube.parsing import parse_pod
+from forwarder.kube.pods import Owner, Pod
 from forwarder.kube.settings import KubernetesConfig
+from forwarder.kube.tasks import Tasks, retry_delay
+from forwarder.kube.volumes import Volumes
+from forwarder.kube.watch import Watch
+from forwarder.model import KatibTrial
 from forwarder.telemetry import Stats
+
+_LOOKUPS_BEFORE_GOING_ON = 8  # about half a minute
 
 
 class Cluster:
     def __init__(self, config: KubernetesConfig, store: Store, stats: Stats) -> None:
-        self.node_name = config.node
-        self.own_pod_uid: str | None = None
-        self.synced = False  # the first list has arrived
-        self.version = 0  # grows whenever any pod changes
-        # Peak memory in bytes by pod UID and container, filled in by the `pod_resources` source.
-        self.memory_peaks: dict[tuple[str, str], int] = {}
+        credentials = load_credentials(config.kubeconfig)
+        self.config, self._stats = config, stats
+        self.api = Api(credentials)
+        self._own_namespace = credentials.namespace
+        self.namespace = config.namespace or credentials.namespace or "default"
+        # The kubelet's own default is the host's name. In a pod that is the pod's: see `_watch`.
+        self.node_name = config.node or socket.gethostname().lower()
+        self.own_pod_uid: str | None = os.environ.get("POD_UID") or None
+        # By pod UID and container id ("" for the whole pod). The `pod_resources` source fills and
+        # bounds both.
+        self.memory_peaks: dict[tuple[str, str], int] = {}  # bytes
+        self.oom_kills: dict[tuple[str, str], int] = {}
+        self._synced, self._stopping = threading.Event(), threading.Event()
+        self._lookups = Tasks("owner lookups", stats)
+        self._owners = Owners(self.api, stats)
+        self._looking_up: set[tuple[str, Owner]] = set()
+        self._events = EventReporter(self.api, stats)
+        self.volumes = Volumes(config, self.api, self._lookups)
+        self._cache = PodCache(store, stats, self.volumes.forget)
+        self._pod_watch: Watch | None = None
+
+    @property
+    def synced(self) -> bool:
+        """The first list has arrived."""
+        return self._synced.is_set()
+
+    @property
+    def version(self) -> int:
+        """Grows whenever any pod changes."""
+        return self._cache.version
+
+    def wait_until_synced(self, timeout: float) -> bool:
+        return self._synced.wait(timeout)
 
     def start(self) -> None:
-        raise NotImplementedError
+        self._cache.restore()
+        for pod in self.pods():
+            if not pod.resolved:
+                self._look_up(pod, _outline(pod))
+        threading.Thread(target=self._watch, name="watch Pod", daemon=True).start()
 
     def stop(self) -> None:
-        raise NotImplementedError
+        self._stopping.set()
+        if self._pod_watch:
+            self._pod_watch.stop()
+        self._lookups.stop()
+        self._cache.stop()
+        self._events.stop()
 
     def check(self) -> str:
         """For `forwarder check --connect`. Raises `ForwarderError`."""
-        raise NotImplementedError
+        self._find_own_node()
+        pods = self.api.list("v1", "Pod", fields=self._on_this_node)
+        if not pods and not self.config.node:
+            raise ForwarderError(self._no_pods_advice)
+        return f"{self.api.server} lists {len(pods)} pods on node {self.node_name}"
 
     def pod(self, uid: str) -> Pod | None:
         """By `uid` or `log_uid`. The same object is returned until the pod changes."""
-        raise NotImplementedError
+        return self._cache.get(uid)
 
     def pods(self) -> list[Pod]:
-        raise NotImplementedError
+        """Deleted ones too, while they are held and for a minute after."""
+        return self._cache.all()
 
-    def subscribe(self, listener: Callable[[Pod], None]) -> None:
-        """Calls `listener`, which must not block, with each pod that changes."""
-        raise NotImplementedError
+    def subscribe(self, listener: Callable[[Pod], None]) -> Callable[[], None]:
+        """Calls `listener`, which must not block, with each pod that changes. Returns an undo.
+
+        Calls come from several threads and may overtake each other; `pod` is always current.
+        """
+        self._cache.listeners.append(listener)
+        return partial(self._unsubscribe, listener)
+
+    def _unsubscribe(self, listener: Callable[[Pod], None]) -> None:
+        with suppress(ValueError):
+            self._cache.listeners.remove(listener)
 
     def hold(self, uid: str, holder: str) -> None:
-        """Keeps a pod, known yet or not, after its deletion and across restarts, until released."""
-        raise NotImplementedError
+        """Keeps a pod, known yet or not, after its deletion and across restarts, until released.
+
+        After a restart, hold it again: a hold that nobody renews lapses in a day.
+        """
+        self._cache.hold(uid, holder)
 
     def release(self, uid: str, holder: str) -> None:
-        raise NotImplementedError
+        self._cache.release(uid, holder)
+
+    def report_event(
+        self, about: Pod | Owner, namespace: str, reason: str, message: str, type: str = "Warning"
+    ) -> None:
+        """Puts an Event on an object, once. `reason` is one CamelCase word."""
+        self._events.report(about, namespace, reason, message, self.node_name, type)
+
+    @property
+    def _on_this_node(self) -> str:
+        return f"spec.nodeName={self.node_name}"
+
+    @property
+    def _no_pods_advice(self) -> str:
+        return f"no pods are on a node named {self.node_name}; set kubernetes.node_name"
+
+    def _find_own_node(self) -> None:
+        if self.config.node or not self._own_namespace:
+            return
+        try:
+            own = self.api.get("v1", "Pod", socket.gethostname(), self._own_namespace)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+        else:
+            self.node_name = own["spec"]["nodeName"]
+
+    def _watch(self) -> None:
+        attempt = 0
+        while True:
+            try:
+                self._find_own_node()
+                break
+            except ApiError as error:
+                self._on_error(error)
+                attempt += 1
+                if self._stopping.wait(retry_delay(attempt)):
+                    return
+        self._on_error(None)
+        self._pod_watch = Watch(
+            self.api,
+            "v1",
+            "Pod",
+            fields=self._on_this_node,
+            on_change=self._on_change,
+            on_listed=self._on_listed,
+            on_error=self._on_error,
+        )
+        if not self._stopping.is_set():
+            self._pod_watch.run()
+
+    def _on_error(self, error: ApiError | None) -> None:
+        self._stats.set_problem(
+            f"{error}. Logs still flow, but new pods lack their labels; retrying" if error else None
+        )
+
+    def _on_listed(self, uids: set[str]) -> None:
+        for pod in self.pods():
+            if pod.uid not in uids:
+                self._cache.update(pod.uid, lambda old: old and replace(old, deleted=True))
+        if not uids and not self.config.node:
+            self._stats.warn("no_pods", self._no_pods_advice)
+        self._synced.set()
+
+    def _on_change(self, change: str, raw: Object) -> None:
+        try:
+            merge = partial(self._merge, raw, change == "DELETED")
+            pod = self._cache.update(raw["metadata"]["uid"], merge)
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
+            name = raw.get("metadata", {}).get("name")
+            self._stats.warn("bad_pod", f"cannot make sense of pod {name}: {describe(error)}")
+            return
+        if pod and not pod.resolved:
+            self._look_up(pod, raw)
+        if pod and not self.own_pod_uid and self._is_own(pod):
+            self.own_pod_uid = pod.uid
+
+    def _is_own(self, pod: Pod) -> bool:
+        return (pod.namespace, pod.name) == (self._own_namespace, socket.gethostname())
+
+    def _merge(self, raw: Object, deleted: bool, old: Pod | None) -> Pod:
+        pod = replace(parse_pod(raw, self.config.annotations, old), deleted=deleted)
+        # A job's deletion may orphan its pods. They are still its pods to us.
+        if old and old.owners and pod.owners in ((), old.owners[:1]):
+            pod = replace(pod, owners=old.owners, katib=old.katib, resolved=old.resolved)
+        else:
+            pod = replace(pod, resolved=not needs_lookup(pod))
+        return replace(pod, training_job=training_job(pod, pod.owners))
+
+    def _look_up(self, pod: Pod, raw: Object) -> None:
+        if (pod.uid, pod.owners[0]) not in self._looking_up:
+            self._looking_up.add((pod.uid, pod.owners[0]))
+            self._lookups.add(partial(self._resolve, pod, raw, 0))
+
+    def _resolve(self, pod: Pod, raw: Object, attempt: int) -> None:
+        try:
+            lineage = self._owners.lineage(pod)
+        except ApiError as error:
+            if self.pod(pod.uid):
+                self._lookups.add(
+                    partial(self._resolve, pod, raw, attempt + 1), retry_delay(attempt)
+                )
+                # The server is up, but this kind is broken: its pods must not wait for ever.
+                if error.status and attempt >= _LOOKUPS_BEFORE_GOING_ON:
+                    self._stats.warn("owner_lookup", f"pod {pod.namespace}/{pod.name}: {error}")
+                    self._cache.update(pod.uid, lambda old: old and replace(old, resolved=True))
+                return
+        else:
+            katib = self._katib_trial(lineage, raw)
+            self._cache.update(pod.uid, partial(_with_lineage, lineage, katib))
+        self._looking_up.discard((pod.uid, pod.owners[0]))
+
+    def _katib_trial(self, lineage: Lineage, raw: Object) -> KatibTrial | None:
+        if not lineage.trial:
+            return None
+        try:
+            from forwarder.kube.katib import trial_for_pod
+
+            return trial_for_pod(lineage.trial, raw)
+        except Exception as error:  # Trials pass no admission check, so they can hold anything
+            name = lineage.owners[-1].name
+            self._stats.warn("bad_trial", f"cannot make sense of Trial {name}: {describe(error)}")
+            return None
+
+
+def _with_lineage(lineage: Lineage, katib: KatibTrial | None, pod: Pod | None) -> Pod | None:
+    if not pod or pod.owners[:1] != lineage.owners[:1]:
+        return None
+    job = training_job(pod, lineage.owners)
+    return replace(pod, owners=lineage.owners, training_job=job, katib=katib, resolved=True)
+
+
+def _outline(pod: Pod) -> Object:
+    """Enough of a saved pod to match it to its Trial, as the API server may have forgotten it."""
+    metadata = {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid, "labels": pod.labels}
+    containers = [{"name": c.name} for c in pod.containers.values() if not c.init]
+    return {"metadata": metadata, "spec": {"containers": containers}}

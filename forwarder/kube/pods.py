@@ -22,8 +22,22 @@ class Exit(msgspec.Struct, frozen=True, kw_only=True):
     finished_ns: int = 0
 
 
+class Mount(msgspec.Struct, frozen=True, kw_only=True):
+    volume: str
+    path: str  # as the container sees it
+    sub_path: str | None = ""  # None if it depends on a variable whose value we cannot know
+
+
+class Volume(msgspec.Struct, frozen=True, kw_only=True):
+    kind: str  # its key in the pod's spec: `emptyDir`, `persistentVolumeClaim`, `hostPath`...
+    source: str = ""  # the claim's name, the node's path, or an inline volume's own identity
+    is_mount: bool = False  # of an emptyDir: it is in memory
+
+
 class Container(msgspec.Struct, frozen=True, kw_only=True):
     name: str
+    init: bool = False  # any init or ephemeral container
+    sidecar: bool = False  # an init container that runs beside the main ones
     image: str = ""
     id: str = ""  # of the latest instance, without the runtime's prefix
     running: bool = False
@@ -31,6 +45,8 @@ class Container(msgspec.Struct, frozen=True, kw_only=True):
     exits: dict[int, Exit] = {}  # by instance
     requests: dict[str, float] = {}  # cores, bytes or devices, by resource name
     limits: dict[str, float] = {}
+    mounts: tuple[Mount, ...] = ()  # without tokens, Secrets and ConfigMaps
+    working_dir: str = ""
 
 
 class Owner(msgspec.Struct, frozen=True, kw_only=True):
@@ -50,16 +66,30 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True):
     annotations: dict[str, str] = {}  # `forwarder/*`, and those that the operator chose
     chosen_annotations: dict[str, str] = {}  # the latter alone, for records
     containers: dict[str, Container] = {}  # init and ephemeral ones too
+    volumes: dict[str, Volume] = {}
+    ip: str = ""
+    host_network: bool = False
+    qos: str = ""  # `Guaranteed`, `Burstable` or `BestEffort`
+    restart_policy: str = "Always"
+    ready: bool = False
     phase: str = ""
     reason: str = ""  # `Evicted`, for one
     message: str = ""
+    disruption: str = ""  # why it is being ended: `PreemptionByScheduler`, for one
+    disruption_message: str = ""
     start_ns: int = 0
+    deletion_ns: int = 0  # when its deletion was asked for
     terminating: bool = False  # its deletion has begun
     deleted: bool = False  # gone from the API server
-    owners: tuple[Owner, ...] = ()  # the chain of controllers, nearest first
+    owners: tuple[Owner, ...] = ()  # the chain of controllers, nearest first, up to a Trial
     training_job: str | None = None
     katib: KatibTrial | None = None
     resolved: bool = False  # the owners and the Trial have been looked up
+
+    @property
+    def finished(self) -> bool:
+        """None of its containers will run again."""
+        return self.deleted or self.phase in ("Succeeded", "Failed")
 
     def origin(
         self, source: str, container: str, reading: Literal["stdout", "file", "tfevents"] | None

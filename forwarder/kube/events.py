@@ -1,0 +1,87 @@
+"""Kubernetes Events, which reach users in `kubectl describe` when only they can mend a fault."""
+
+import threading
+import time
+import zlib
+from functools import partial
+
+from forwarder.kube.api import Api, ApiError, Object
+from forwarder.kube.pods import Owner, Pod
+from forwarder.kube.tasks import Tasks, retry_delay
+from forwarder.telemetry import Stats
+
+_LONGEST_MESSAGE = 1024  # bytes; the API's limit
+_REMEMBERED = 2048  # pairs of object and reason
+_PER_REASON = 5
+_MOST_WAITING = 256
+_ATTEMPTS = 12
+_LAST_SEND = 1.0
+
+
+class EventReporter:
+    def __init__(self, api: Api, stats: Stats) -> None:
+        self._api, self._stats = api, stats
+        self._tasks = Tasks("Kubernetes Events", stats)
+        self._said: dict[tuple[str, str], set[int]] = {}
+        self._lock = threading.Lock()
+
+    def report(
+        self, about: Pod | Owner, namespace: str, reason: str, message: str, node: str, type: str
+    ) -> None:
+        message = message.encode(errors="replace")[:_LONGEST_MESSAGE].decode(errors="ignore")
+        digest = zlib.crc32(f"{about.uid} {reason} {message}".encode())
+        if len(self._tasks) >= _MOST_WAITING or not self._is_new(about.uid, reason, digest):
+            return
+        kind = (about.api_version, about.kind) if isinstance(about, Owner) else ("v1", "Pod")
+        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        event = {
+            "apiVersion": "v1",
+            "kind": "Event",
+            # A fixed name, so that a restart or another node does not say it again.
+            "metadata": {
+                "name": f"{about.name[:200].rstrip('.-')}.{digest:08x}",
+                "namespace": namespace,
+            },
+            "involvedObject": {
+                "apiVersion": kind[0],
+                "kind": kind[1],
+                "namespace": namespace,
+                "name": about.name,
+                "uid": about.uid,
+            },
+            "type": type,
+            "reason": reason,
+            "message": message,
+            "source": {"component": "forwarder", "host": node},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        self._tasks.add(partial(self._send, event, 0))
+
+    def stop(self) -> None:
+        self._tasks.stop(_LAST_SEND)
+
+    def _is_new(self, uid: str, reason: str, digest: int) -> bool:
+        with self._lock:
+            said = self._said.setdefault((uid, reason), set())
+            if len(self._said) > _REMEMBERED:
+                del self._said[next(iter(self._said))]
+            if digest in said or len(said) >= _PER_REASON:
+                return False
+            said.add(digest)
+            return True
+
+    def _send(self, event: Object, attempt: int) -> None:
+        try:
+            self._api.create(event)
+        except ApiError as error:
+            if error.is_transient and attempt < _ATTEMPTS:
+                self._tasks.add(partial(self._send, event, attempt + 1), retry_delay(attempt))
+            elif error.status != 409:
+                about = event["involvedObject"]
+                self._stats.warn(
+                    "event_refused",
+                    f"cannot put an Event on {about['kind']} {about['namespace']}/{about['name']} "
+                    f"({error}). It says: {event['message']}",
+                )
