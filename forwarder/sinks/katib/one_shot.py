@@ -1,0 +1,209 @@
+"""Reports finished input in one go, for `collect` and `katib-collector`. It keeps no state: the
+rows that are in the database say what is left to send."""
+
+import logging
+import math
+import time
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from forwarder.errors import ForwarderError, UsageError
+from forwarder.model import Batch, MetricBatch
+from forwarder.plugin import Retry
+from forwarder.sinks.katib import tags
+from forwarder.sinks.katib.client import MAX_NAME_LENGTH, DbManager, Row
+from forwarder.sinks.katib.series import Point, Series, points_of, row_limit
+
+log = logging.getLogger("forwarder")
+
+PATIENCE = 15.0
+
+_SECOND = 1_000_000
+_SLOT = 10  # microseconds for each value that has no time
+T = TypeVar("T")
+
+
+@dataclass
+class _Values:
+    """One metric's finite values in one file or run, packed: a sidecar has little memory."""
+
+    times: "array[int]" = field(default_factory=lambda: array("q"))
+    values: "array[float]" = field(default_factory=lambda: array("d"))
+
+
+# By source, path, run and tag.
+_Found = dict[tuple[str, str | None, str | None, str], _Values]
+
+
+def report_samples(
+    address: object,
+    trial_name: str,
+    metric_names: Sequence[str],
+    batches: Iterable[Batch],
+    untimed: bool,
+    *,
+    patience: float = PATIENCE,
+) -> int:
+    """Sends the rows that Katib lacks, and returns how many those were.
+
+    The first name is the objective. Give every scalar of event files, as names are matched here.
+    `untimed` says that text lines may have had no time of their own. Failures are retried for
+    `patience` seconds, and then raised as `ForwarderError`.
+    """
+    names = list(dict.fromkeys(metric_names))
+    if not names:
+        raise UsageError("name the metrics to report to Katib; the first is the objective")
+    for name in (trial_name, *names):
+        if not 0 < len(name) <= MAX_NAME_LENGTH:
+            raise UsageError(f"Katib takes names of 1 to {MAX_NAME_LENGTH} characters: '{name}'")
+    found = _gather(names, batches)
+    chosen = {name: _choose(name, found) for name in names}
+    database, before = DbManager(address), {}
+
+    def attempt() -> int:
+        rows: list[Row] = []
+        added = 0
+        # The controller may finish the Trial as soon as the objective has a row, so that goes last.
+        for name in reversed(names):
+            existing = database.rows(trial_name, name)
+            added += len(existing) - before.setdefault(name, len(existing))
+            rows += _missing_rows(name, chosen[name], existing, untimed)
+        database.report(trial_name, rows)
+        if not chosen[names[0]] and not existing:
+            added += database.report_unavailable(trial_name, names[0])
+        return added + len(rows)
+
+    try:
+        return retrying(attempt, patience)
+    finally:
+        database.close()
+
+
+def retrying(attempt: Callable[[], T], patience: float) -> T:
+    deadline, delay = time.monotonic() + patience, 0.1
+    while True:
+        try:
+            return attempt()
+        except Retry as error:
+            if time.monotonic() + delay > deadline:
+                raise ForwarderError(str(error)) from None
+            log.warning("%s; retrying", error)
+            time.sleep(max(delay, error.after))
+            delay = min(delay * 3, 5)
+
+
+def _gather(names: list[str], batches: Iterable[Batch]) -> _Found:
+    found: _Found = defaultdict(_Values)
+    for batch in batches:
+        if not isinstance(batch, MetricBatch):
+            continue
+        origin, wanted = batch.origin, {}
+        for sample in batch.samples:
+            key = origin.source, origin.path, origin.run, sample.name
+            if sample.name not in wanted:
+                wanted[sample.name] = any(_match(name, key) != tags.Match.NONE for name in names)
+            if wanted[sample.name]:
+                values = found[key]
+                if math.isfinite(sample.value):
+                    values.times.append(max(sample.time_ns, 0) // 1000)
+                    values.values.append(sample.value)
+    return found
+
+
+def _match(name: str, key: tuple[str, str | None, str | None, str]) -> tags.Match:
+    source, path, run, tag = key
+    if run is not None and path:
+        return tags.match(name, tag, ".", path)
+    return tags.match(name, tag, run, source)
+
+
+def _choose(name: str, found: _Found) -> _Found:
+    keys = [key for key in found if _match(name, key) == tags.Match.EXACT]
+    if len(runs := sorted({run for _, _, run, _ in keys if run})) > 1:
+        log.warning("%s", tags.merged_notice(name, runs))
+    if not keys and (keys := [key for key in found if _match(name, key) == tags.Match.PREFIX]):
+        candidates = sorted({tags.full_name(tag, run) for _, _, run, tag in keys})
+        log.warning("%s", tags.prefix_notice(name, candidates))
+        if len(candidates) > 1:
+            return {}
+    return {key: found[key] for key in keys if found[key].values}
+
+
+def _missing_rows(name: str, chosen: _Found, existing: list[Row], untimed: bool) -> list[Row]:
+    series, rows = Series(name, rows=len(existing)), []
+    present = dict.fromkeys(points_of(existing))
+    timeline = _Timeline(present)
+    for key, found in chosen.items():
+        points: Iterable[Point] = _increasing(found)
+        if untimed and key[2] is None:
+            points = timeline.place(found)
+        series.skipped = 0
+        rows += series.take(points, present)
+    rows += series.release(present, final=True)
+    if series.held:
+        raise ForwarderError(
+            f"the trial has {len(existing)} rows of `{name}`, and Katib's controller can read only "
+            f"{row_limit(name)}; report to another trial"
+        )
+    return rows
+
+
+def _increasing(found: _Values) -> Iterator[Point]:
+    clock = -1
+    for time_us, value in zip(found.times, found.values, strict=True):
+        clock = max(time_us, clock + 1)
+        yield clock, value
+
+
+class _Timeline:
+    """Gives lines that have no time the same times at every run.
+
+    A file's values get consecutive slots from a whole second: the one at which the database has
+    this file's values already, or else a new one.
+    """
+
+    def __init__(self, present: dict[Point, None]) -> None:
+        self._present = present
+        self._slots: dict[int, list[Point]] = defaultdict(list)
+        for point in present:
+            self._slots[point[0] // _SLOT].append(point)
+        self._starts = [point for point in present if point[0] % _SECOND == 0]
+        self._end = max((time_us for time_us, _ in present), default=0)
+
+    def place(self, found: _Values) -> Iterator[Point]:
+        # The file may have been reported while all of its lines had times.
+        timed = 0
+        for index, point in enumerate(_increasing(found), 1):
+            if point in self._present:
+                timed = index
+        for _, point in zip(range(timed), _increasing(found), strict=False):
+            yield point
+        if not (values := found.values[timed:]):
+            return
+        start = self._start_of(values)
+        self._end = max(self._end, start + len(values) * _SLOT)
+        for index, value in enumerate(values):
+            time_us = start + index * _SLOT
+            taken = self._slots.get(time_us // _SLOT, ())
+            # A slot holds another value if its line was only half written at an earlier run.
+            same = next((point for point in taken if point[1] == value), None)
+            yield same or (time_us + len(taken), value)
+
+    def _start_of(self, values: "array[float]") -> int:
+        for start in self._starts:
+            if start[1] == values[0] and self._agrees(start[0] // _SLOT, values):
+                self._starts.remove(start)
+                return start[0]
+        return max(int(time.time()), self._end // _SECOND + 1) * _SECOND
+
+    def _agrees(self, first_slot: int, values: "array[float]") -> bool:
+        balance = 0
+        for slot, value in enumerate(values, first_slot):
+            if taken := self._slots.get(slot):
+                balance += 1 if any(other == value for _, other in taken) else -1
+                if balance < 0:
+                    return False
+        return True

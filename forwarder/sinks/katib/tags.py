@@ -1,0 +1,54 @@
+"""Which samples a Trial's metric name stands for."""
+
+import posixpath
+from enum import Enum
+
+
+class Match(Enum):
+    NONE = 0
+    PREFIX = 1  # only by Katib's rule; it counts if nothing else matches
+    EXACT = 2
+
+
+def match(wanted: str, tag: str, run: str | None, root: str | None = None) -> Match:
+    """`run` is an event file's folder under `root`, or None for a line of text.
+
+    `train/loss` is that tag, or the tag `loss` in a folder `train`. Katib's collector also takes
+    any tag that starts with `loss`, in any folder that ends with `train`.
+    """
+    if wanted == tag:
+        return Match.EXACT
+    if run is None:
+        return Match.NONE
+    folder = posixpath.normpath(posixpath.join("/", root or "", run))
+    if f"{folder}/{tag}".endswith(f"/{wanted.lstrip('/')}") and wanted.endswith(f"/{tag}"):
+        return Match.EXACT
+    wanted_folder, _, wanted_tag = wanted.rpartition("/")
+    if tag.startswith(wanted_tag) and folder.endswith(wanted_folder):
+        return Match.PREFIX
+    return Match.NONE
+
+
+def full_name(tag: str, run: str | None) -> str:
+    """The name that matches this tag in this run and in no sibling of it."""
+    return tag if run in (None, ".") else f"{run}/{tag}"
+
+
+def prefix_notice(wanted: str, candidates: list[str]) -> str:
+    """For a name that no tag matched exactly."""
+    if len(candidates) == 1:
+        return (
+            f"no event tag is `{wanted}`, so `{candidates[0]}` was reported for it, as the only "
+            f"one that Katib's prefix rule matches; name the metric `{candidates[0]}`"
+        )
+    return (
+        f"no event tag is `{wanted}`, and Katib's prefix rule matches several "
+        f"({', '.join(candidates)}), so none was reported; name one of them in full"
+    )
+
+
+def merged_notice(wanted: str, runs: list[str]) -> str:
+    return (
+        f"`{wanted}` matches in several run folders ({', '.join(runs)}), whose values are reported "
+        "as one metric; to choose one, put its folder before the tag, as in `validation/loss`"
+    )
