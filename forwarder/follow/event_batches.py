@@ -8,11 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from forwarder.formats.events import EventReader
 from forwarder.formats.tfrecord import Blocks, Halt, Place, Read, Shrunk
 from forwarder.model import MetricBatch, Origin
-from forwarder.tail.folders import File
+from forwarder.tail.folders import File, is_url
 
 Lost = Callable[[int, str, str], None]  # count, reason and message, like `Context.lost`
-
-REMOTE_BLOCK = 1 << 20  # one more request costs about as much as this many bytes
 
 
 def damage_reporter(location: str, lost: Lost) -> Callable[[str], None]:
@@ -58,7 +56,7 @@ def read_event_stream(
 def _read(
     read: Read, size: int, time_ns: int, origin: Origin, location: str, lost: Lost, tags: set[str]
 ) -> Iterator[MetricBatch]:
-    blocks = Blocks(read, size, REMOTE_BLOCK) if "://" in location else Blocks(read, size)
+    blocks = Blocks(read, size, remote=is_url(location))
     place = Place()
     reader = EventReader(blocks, place, tags, damage_reporter(location, lost), time_ns, final=True)
     try:

@@ -75,7 +75,7 @@ class EventReader:
             return _EMPTY_EVENT  # has its checksum verified: it may be merely unfinished
 
     def _decode(self, payloads: list[bytes]) -> list[Sample]:
-        """The hot loop. An event that differs from a known one only in its numbers is not parsed."""
+        """The hot loop. An event that is like a known one but for its numbers is not parsed."""
         samples: list[Sample] = []
         add, ignored, shapes = samples.append, self._ignored, _shapes
         for payload in payloads:
@@ -200,7 +200,8 @@ def _learn_shape(summary: bytes, sample: Sample) -> None:
         cut = at - len(summary)
         shape = next((s for s in _shapes if (s.cut, s.suffix) == (cut, suffix)), None)
         probe = floats.pack(-1.2345678901234567)
-        if not _holds(prefix + probe + suffix, sample.name, floats.unpack(probe)[0]):
+        (other,) = floats.unpack(probe)
+        if other == sample.value or not _holds(prefix + probe + suffix, sample.name, other):
             continue
         if shape is None:
             shape = _Shape({}, cut, suffix, floats.unpack_from)

@@ -26,6 +26,7 @@ MAX_RECORD = 2**31 - 1  # Protocol Buffers' own limit
 ANCHOR_SIZE = 16  # the bytes just before a place, by which a file is recognised
 _MIN_BLOCK = 4 << 10
 _MAX_BLOCK = 256 << 10
+_REMOTE_BLOCK = 1 << 20  # one more request costs about as much as this many bytes
 _MASK_DELTA = 0xA282EAD8
 _HEADER = struct.Struct("<QI")
 # A header's middle, the high half of its length, and not just any part of a run of zeros.
@@ -51,10 +52,10 @@ def starts_with_record(data: bytes) -> bool:
 class Blocks:
     """Reads `size` bytes in blocks, which grow as long as nothing is stepped over."""
 
-    def __init__(self, read: Read, size: int, min_block: int = _MIN_BLOCK) -> None:
+    def __init__(self, read: Read, size: int, *, remote: bool = False) -> None:
         self.size = size
         self.fetched = 0
-        self._read, self._min_block = read, min_block
+        self._read, self._min_block = read, _REMOTE_BLOCK if remote else _MIN_BLOCK
         self._start, self._block = 0, b""
 
     def onward(self, offset: int, at_least: int) -> bytes:
@@ -65,6 +66,10 @@ class Blocks:
     def read(self, offset: int, size: int) -> bytes:
         self._fetch(offset, size)
         return self._block[offset - self._start : offset - self._start + size]
+
+    def left_after(self, offset: int) -> int:
+        """How many bytes past `offset` have been fetched already."""
+        return self._start + len(self._block) - offset
 
     def _fetch(self, offset: int, size: int) -> None:
         end = self._start + len(self._block)
@@ -211,7 +216,7 @@ class RecordReader:
             self.place.offset += found
             self.place.in_damage = False
             return []
-        if self.patient and self._ends_in_zeros(self.place.offset):
+        if not self._final and self._ends_in_zeros(self.place.offset):
             data = data.rstrip(b"\0")  # they may yet become records
         if len(data) < HEADER_SIZE:
             return Halt.END

@@ -1,0 +1,28 @@
+"""How eagerly a follower of a folder reads, and when it gives up."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from forwarder.journal.store import Priority
+from forwarder.plugin import SourceContext
+
+_ROOM_POLL = 0.1
+
+
+@dataclass
+class Pace:
+    rescan: float = 1.0  # the least time between listings; a large folder gets more
+    priority: Priority = Priority.BULK
+    # Keep files open while idle, to read them after their folder is deleted. Never in a mount.
+    holds_files: bool = False
+    must_let_go: Callable[[], bool] = lambda: False  # ends `finish` early
+
+    def wait_for_room(self, context: SourceContext, close: Callable[[], None]) -> bool:
+        """False if the rest must stay unread."""
+        while not (context.stopping or self.must_let_go()):
+            if context.has_room("metrics", self.priority):
+                return True
+            if not self.holds_files:
+                close()
+            context.pause(_ROOM_POLL)
+        return False
