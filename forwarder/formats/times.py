@@ -7,6 +7,7 @@ from functools import lru_cache
 
 SECOND = 1_000_000_000
 MAX_TIME_NS = 2**63 - 1
+_EPOCH_SECONDS = re.compile(r"([1-3][0-9]{9})(?:\.([0-9]+))?")  # 2001 to 2096, so never a duration
 RFC3339 = re.compile(
     r"(\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d)(?:[.,](\d+))?([Zz]|[+-]\d\d:?\d\d)", re.ASCII
 )
@@ -40,3 +41,17 @@ def _format_second(second: int) -> str:
 def format_time(time_ns: int) -> str:
     second, nanoseconds = divmod(time_ns, SECOND)
     return f"{_format_second(second)}.{nanoseconds:09d}Z"
+
+
+def own_time(line: str | dict[str, object]) -> int | None:
+    """The time that a plain line starts with, or that a JSON line has as `timestamp` or `time`."""
+    if isinstance(line, str):
+        match = RFC3339.match(line.lstrip(" \t["))
+        return parse_time(match[0]) if match else None
+    for value in (line.get("timestamp"), line.get("time")):
+        text = str(value) if isinstance(value, str | int | float) else ""
+        if epoch := _EPOCH_SECONDS.fullmatch(text):
+            return int(epoch[1]) * SECOND + int((epoch[2] or "")[:9].ljust(9, "0"))
+        if (time_ns := parse_time(text)) is not None:
+            return time_ns
+    return None

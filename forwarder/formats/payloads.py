@@ -1,0 +1,146 @@
+"""JSON payloads: parsed exactly, made safe for every sink, and given their envelope."""
+
+import json
+import math
+import re
+from typing import Annotated, Any
+
+import msgspec
+
+from forwarder.formats.json_lines import json_number
+from forwarder.formats.terminal import valid_text
+from forwarder.model.logs import MOVED, OWN_STREAM, POD_PLACEHOLDER
+
+MAX_DEPTH = 30  # Fluent Bit's MessagePack reader stops at 32 levels, its frame's included
+_QUICK_DEPTH = 6
+_MAX_DIGITS = 25
+_INT_RANGE = range(-(2**63), 2**64)
+_STRUCTURE = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
+
+
+def _value_type(depth: int) -> Any:
+    plain = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | float | str | bool | None
+    if not depth:
+        return plain
+    inner = _value_type(depth - 1)
+    return plain | list[inner] | dict[str, inner]  # type: ignore[valid-type]
+
+
+QUICK_VALUE = _value_type(_QUICK_DEPTH - 1)
+# Its type refuses whatever `clean` would change, so its result needs no walk.
+decode_quickly = msgspec.json.Decoder(dict[str, QUICK_VALUE]).decode  # type: ignore[valid-type]
+
+
+def _exact_int(text: str) -> int | str:
+    return int(text) if len(text) <= _MAX_DIGITS else text
+
+
+def _exact_float(text: str) -> float | str:
+    value = float(text)
+    underflowed = value == 0 and text.lower().partition("e")[0].strip("-0.")
+    return text if math.isinf(value) or underflowed else value
+
+
+_decode_exactly = json.JSONDecoder(parse_int=_exact_int, parse_float=_exact_float).decode
+
+
+def parse_object(text: str) -> dict[str, Any] | None:
+    """The object, if the line is exactly one. Bare NaN and Infinity become floats."""
+    try:
+        return decode_quickly(text)
+    except ValueError:
+        return parse_odd_object(text)
+
+
+def parse_odd_object(text: str) -> dict[str, Any] | None:
+    text = text.strip(" \t\r\n\ufeff")
+    if not (text.startswith("{") and text.endswith("}")):
+        return None
+    if text.count("{") + text.count("[") > MAX_DEPTH:
+        text = _quote_deep_values(text)
+    try:
+        return _decode_exactly(text)  # type: ignore[no-any-return]
+    except (ValueError, RecursionError):
+        return None
+
+
+def _quote_deep_values(text: str) -> str:
+    """Turns each value nested past the limit into a string of its own text."""
+    parts, depth, copied = [], 0, 0
+    for token in _STRUCTURE.finditer(text):
+        mark = text[token.start()]
+        if mark in "[{":
+            depth += 1
+            if depth == MAX_DEPTH + 1:
+                parts.append(text[copied : token.start()])
+                copied = token.start()
+        elif mark in "]}":
+            if depth == MAX_DEPTH + 1:
+                parts.append(json.dumps(text[copied : token.end()]))
+                copied = token.end()
+            depth -= 1
+    return "".join(parts) + text[copied:]
+
+
+def clean(value: Any, depth: int = 1) -> Any:
+    """A copy in which whatever JSON or MessagePack cannot hold has become a string."""
+    if isinstance(value, str):
+        return str.__str__(valid_text(value))
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, int):
+        return int(value) if int(value) in _INT_RANGE else str(value)
+    if isinstance(value, float):
+        return json_number(float(value))
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value).decode(errors="replace")
+    if not isinstance(value, dict | list | tuple):
+        return valid_text(str(value))
+    if depth > MAX_DEPTH:
+        return _as_text(value)
+    if isinstance(value, dict):
+        return {_clean_key(key): clean(item, depth + 1) for key, item in value.items()}
+    return [clean(item, depth + 1) for item in value]
+
+
+def _clean_key(key: Any) -> str:
+    cleaned = clean(key)
+    return cleaned if isinstance(cleaned, str) else json.dumps(cleaned)
+
+
+def _as_text(value: Any) -> str:
+    try:
+        return json.dumps(value, default=clean)
+    except TypeError:  # a key that JSON has no form for
+        return ascii(value)
+    except (ValueError, RecursionError):
+        return "(nested too deeply to keep)"
+
+
+def flatten(payload: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested keys joined with `/`."""
+    flat = {}
+    for key, value in payload.items():
+        if isinstance(value, dict):
+            flat.update(flatten(value, f"{prefix}{key}/"))
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
+def add_envelope(payload: dict[str, Any], severity: str, stream: str | None, from_pod: bool) -> int:
+    """Makes a clean payload a record, keeping its own values. Returns the record's flags."""
+    flags = OWN_STREAM if stream and payload.get("stream") == stream else 0
+    for key, ours in (("severity", severity), ("stream", stream), ("kubernetes", None)):
+        if key in payload and (ours is None or payload[key] != ours):
+            moved = f"{key}_original"
+            while moved in payload:
+                moved += "_original"
+            payload[moved] = payload.pop(key)
+            flags |= MOVED[key]
+    payload["severity"] = severity
+    if stream:
+        payload["stream"] = stream
+    if from_pod:
+        payload["kubernetes"] = POD_PLACEHOLDER
+    return flags
