@@ -52,8 +52,11 @@ def forwarder(verbose: bool) -> None:
 
 
 def main() -> None:
+    arguments = sys.argv[1:]
+    if arguments[:1] == ["-t"]:  # Katib gives a collector's image its flags, but no command
+        arguments.insert(0, "katib-collector")
     try:
-        forwarder(prog_name="forwarder")
+        forwarder(arguments, prog_name="forwarder")
     except ForwarderError as error:
         click.echo(f"Error: {error}", err=True)
         sys.exit(error.exit_status)

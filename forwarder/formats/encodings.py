@@ -1,6 +1,7 @@
 """Tells a text file's encoding from its first bytes."""
 
 import codecs
+import re
 
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),
@@ -23,3 +24,11 @@ def detect_encoding(head: bytes) -> tuple[str, int]:
     if zeros == [True, False, True, False]:
         return "utf-16-be", 0
     return "utf-8", 0
+
+
+def is_binary(head: bytes) -> bool:
+    """Text in any encoding has few control characters. A hole of zeros before it is allowed."""
+    encoding, bom_length = detect_encoding(head)
+    text = head[bom_length:].decode(encoding, "replace").lstrip("\0")
+    controls = len(re.findall("[\x00-\x06\x0e-\x1a\x1c-\x1f]", text))
+    return controls > 2 + len(text) // 50

@@ -41,8 +41,8 @@ class Priority(Enum):
     """The share of a journal that a reader may fill. The rest is headroom for higher ones."""
 
     BULK = 0.6
-    METRICS = 0.8
-    VANISHING = 0.93  # with the delivered part of the oldest segment, this is the whole cap
+    URGENT = 0.8  # metrics are taken from it, or it is about to vanish
+    SMALL_AND_URGENT = 0.93  # with the delivered part of a segment, this is the whole cap
 
 
 @dataclass

@@ -21,4 +21,5 @@ class Runtime:
     temporary: bool = False  # the state goes at exit, so nothing may be left pending in it
     stopping: threading.Event = field(default_factory=threading.Event)
     outputs: set[Path] = field(default_factory=set)  # files that sinks write, never to be read
+    prints_to_stdout: bool = False
     stdout_lock: threading.Lock = field(default_factory=threading.Lock)  # keeps lines whole

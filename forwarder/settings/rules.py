@@ -40,6 +40,10 @@ class Selection(Settings, frozen=True, kw_only=True):
     exclude: Annotated[list[Rule], doc("Leave out what matches one of these rules.")] = []
 
     def selects(self, origin: Origin) -> bool:
-        if self.include and not any(rule.matches(origin) for rule in self.include):
-            return False
-        return not any(rule.matches(origin) for rule in self.exclude)
+        return selects(self.include, self.exclude, origin)
+
+
+def selects(include: list[Rule], exclude: list[Rule], origin: Origin) -> bool:
+    if include and not any(rule.matches(origin) for rule in include):
+        return False
+    return not (exclude and any(rule.matches(origin) for rule in exclude))

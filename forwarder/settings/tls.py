@@ -1,18 +1,20 @@
 """TLS options, the same for every component that has them."""
 
-import ssl
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from forwarder.errors import ForwarderError, describe
 from forwarder.settings.types import Invalid, Settings, doc
+
+if TYPE_CHECKING:
+    import ssl
 
 
 class _Certificates(Settings, frozen=True, kw_only=True):
     cert_file: Annotated[Path | None, doc("Our certificate, in PEM.")] = None
     key_file: Annotated[Path | None, doc("Its private key, unless `cert_file` holds it.")] = None
 
-    def _load(self, context: ssl.SSLContext, ca_file: Path | None) -> ssl.SSLContext:
+    def _load(self, context: "ssl.SSLContext", ca_file: Path | None) -> "ssl.SSLContext":
         key = "ca_file"
         try:
             if ca_file:
@@ -36,8 +38,10 @@ class ClientTls(_Certificates, frozen=True, kw_only=True):
         if self.key_file and not self.cert_file:
             raise Invalid("a key needs its certificate; set `cert_file` too", "key_file")
 
-    def context(self) -> ssl.SSLContext:
+    def context(self) -> "ssl.SSLContext":
         """Reads the files, so call it for each connection to pick up renewed certificates."""
+        import ssl
+
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         if not self.verify:
             context.check_hostname = False
@@ -54,7 +58,9 @@ class ServerTls(_Certificates, frozen=True, kw_only=True):
         if not self.cert_file:
             raise Invalid("a TLS server needs a certificate; set `cert_file`")
 
-    def context(self) -> ssl.SSLContext:
+    def context(self) -> "ssl.SSLContext":
+        import ssl
+
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         if self.ca_file:
             context.verify_mode = ssl.CERT_REQUIRED

@@ -29,7 +29,8 @@ class StdoutSink(Sink[StdoutSinkConfig, Batch]):
         terminal = os.isatty(_STDOUT)
         self._text = config.format == "text" or (config.format == "auto" and terminal)
         self._colour = terminal and not os.environ.get("NO_COLOR")
-        context.runtime.outputs.update((Path("/dev/stdout"), Path("/dev/stdout").resolve()))
+        context.runtime.outputs.add(Path("/dev/stdout").resolve())
+        context.runtime.prints_to_stdout = True
 
     def send(self, batch: Batch) -> None:
         if self._text:

@@ -1,0 +1,195 @@
+"""One run of one container: its lines, its pod's metadata, and its end."""
+
+import os
+import socket
+import time
+
+from msgspec.structs import replace
+
+from forwarder.follow.lines import LogFollower, SavedLog
+from forwarder.formats.metric_lines import MAX_NAME_LENGTH, MAX_NAMES, MetricRequest
+from forwarder.formats.records import RecordDecoder
+from forwarder.kube.pods import EXCLUDE_ANNOTATION, METRICS_ANNOTATION, Pod
+from forwarder.model import Batch, MetricBatch, Origin, PodRef, TrialStatus, TrialUpdate
+from forwarder.plugin import SourceContext
+from forwarder.settings.rules import selects
+from forwarder.sources.containers.layout import LogName, files_of
+from forwarder.sources.containers.settings import ContainersConfig
+from forwarder.tail.rotated_names import FolderIndex, Listed
+
+LOG_PREFIX, REREAD_PREFIX = "log/", "log/reread/"  # of keys in the saved state
+_EXIT_STATUS_WAIT = 60.0
+
+
+class ContainerLog(LogFollower):
+    """If a pod's request for metrics arrives after its lines were read, the log gets a second
+    follower, a rereader, which starts from the first line and takes over the metric stream."""
+
+    def __init__(
+        self,
+        key: str,
+        name: LogName,
+        config: ContainersConfig,
+        context: SourceContext,
+        saved: SavedLog | None,
+    ) -> None:
+        self.name, self._config, self._runtime = name, config, context.runtime
+        self._folder = os.path.join(config.path, name.pod_folder, name.container)
+        namespace, pod_name, self.uid = name.pod
+        ref = PodRef(
+            namespace=namespace,
+            name=pod_name,
+            uid=self.uid,
+            container=name.container,
+            host=context.runtime.node_name,
+        )
+        origin = Origin(
+            source=context.name,
+            tag=f"kube.{namespace}.{pod_name}.{name.container}",
+            path=os.path.join(self._folder, f"{name.instance}.log"),
+            pod=ref,
+        )
+        self._configured = MetricRequest.from_config(context.runtime.metrics)
+        super().__init__(
+            key, self._list, origin, self._configured, "container", config, context, saved
+        )
+        self.pod: Pod | None = None
+        self.predecessor: ContainerLog | None = None
+        self.has_successor = self.is_linked = self.needs_rereader = False
+        self.index: FolderIndex | None = None  # a fresh listing, to be used once
+        self._rereads, self._folder_exists = key.startswith(REREAD_PREFIX), True
+        self._asks_for_metrics = self._withholds_logs = self._announced = False
+        self._selected = selects(config.include, config.exclude, origin)
+        self._seen_at, self._ended_at = time.monotonic(), float("inf")
+
+    def update_pod(self) -> None:
+        cluster = self._runtime.cluster
+        pod = cluster.pod(self.uid) if cluster else None
+        if pod is None or pod is self.pod:
+            return
+        self.pod, config = pod, self._config
+        origin = pod.origin(self.context.name, self.name.container, "stdout")
+        ref, status = origin.pod, pod.containers.get(self.name.container)
+        if ref and status and status.restarts != self.name.instance:
+            ended = status.exits.get(self.name.instance)
+            ref = replace(ref, container_id=ended.container_id if ended else "")
+        self.origin = replace(origin, tag=self.origin.tag, path=self.origin.path, pod=ref)
+        asked = _asked_by(pod)
+        request = asked.merged(self._configured)
+        self.decoder.retarget(self.origin, request)
+        self.wants_metrics, self._asks_for_metrics = bool(request), bool(asked)
+        self.needs_rereader = self.saved.read_unlabelled and bool(asked) and not self._rereads
+        self._selected = selects(config.include, config.exclude, self.origin)
+        self._withholds_logs = (
+            config.allow_exclude_annotation
+            and pod.annotations.get(EXCLUDE_ANNOTATION, "").lower() == "true"
+        )
+        self.wake()
+
+    def _list(self, inodes: tuple[int, ...]) -> list[Listed]:
+        index, self.index = self.index or FolderIndex(self._folder), None
+        self._folder_exists = index.exists
+        self.is_linked = f"{self.name.instance}.log" in index.links
+        return files_of(index, self.name.instance)
+
+    @property
+    def _is_labelled(self) -> bool:
+        return self._runtime.cluster is None or (self.pod is not None and self.pod.resolved)
+
+    def may_read(self, now: float) -> bool:
+        if (earlier := self.predecessor) is not None:
+            if not (earlier.finished or earlier.failed or earlier.asleep):
+                return False
+            self.predecessor = None
+        if not self._is_labelled:
+            if now - self._seen_at < self._config.metadata_wait and not self.context.stopping:
+                return False
+            self.saved.read_unlabelled = True
+        return True
+
+    def is_left_out(self) -> bool:
+        return not self._selected or self._is_own_output()
+
+    def _is_own_output(self) -> bool:
+        """What a `stdout` sink prints comes back as our own container's log."""
+        if not self._runtime.prints_to_stdout:
+            return False
+        cluster = self._runtime.cluster
+        own_uid = cluster.own_pod_uid if cluster else os.environ.get("POD_UID")
+        return self.uid == own_uid if own_uid else self.name.pod[1] == socket.gethostname()
+
+    def has_ended(self, now: float) -> bool:
+        pod, instance = self.pod, self.name.instance
+        status = pod.containers.get(self.name.container) if pod else None
+        exited = status is not None and (instance in status.exits or instance < status.restarts)
+        # A deleted pod may still be running out its grace period, but then its files are there.
+        stopped = (
+            pod is not None
+            and pod.phase in ("Succeeded", "Failed")
+            and not (status and status.running)
+        )
+        if exited or stopped or self.has_successor or not self._folder_exists:
+            self._ended_at = min(self._ended_at, now)
+        return self._ended_at <= now
+
+    def is_about_to_vanish(self) -> bool:
+        ending = self._ended_at < float("inf") or self.has_successor or not self._folder_exists
+        return (
+            ending
+            or (self.pod is not None and self.pod.terminating)
+            or bool(self.files.held_deleted())
+        )
+
+    def is_trial(self) -> bool:
+        trial = self.pod.katib if self.pod else None
+        if self.saved.gave_samples or (trial and trial.container == self.name.container):
+            return True
+        # Of several containers, one that gave no sample may be only a proxy.
+        return self.pod is not None and self._asks_for_metrics and len(self.pod.containers) == 1
+
+    def keeps(self, batch: Batch) -> bool:
+        if batch.stream == "logs":
+            return not (self._rereads or self._withholds_logs)
+        return self.is_trial() and not self.needs_rereader
+
+    def news(self) -> list[Batch]:
+        if self._announced or self.saved.end_reported or self.pod is None or not self.is_trial():
+            return []
+        self._announced = True
+        update = TrialUpdate(status="RUNNING", start_time_ns=self.pod.start_ns or None)
+        return [MetricBatch(self.origin, [], update)]
+
+    def report_end(self, now: float) -> list[Batch] | None:
+        pod, cluster = self.pod, self._runtime.cluster
+        status = pod.containers.get(self.name.container) if pod else None
+        ended = status.exits.get(self.name.instance) if status else None
+        if cluster and not self.context.once and now - self._ended_at < _EXIT_STATUS_WAIT:
+            told = pod and (
+                ended or pod.finished or (status and status.restarts > self.name.instance)
+            )
+            if not (told and self._is_labelled) and (pod or not cluster.synced):
+                return None
+        batches: list[Batch] = []
+        outcome: TrialStatus | None = "SUCCEEDED" if ended and ended.code == 0 else None
+        error = None
+        if cluster and pod:
+            from forwarder.kube.deaths import death_record
+
+            if death := death_record(cluster, pod, self.name.container, self.name.instance):
+                decoder = RecordDecoder(self.origin, MetricRequest(), self.context.warn)
+                batches = decoder.decode_payloads([death], stream="stderr")
+                outcome, error = outcome or "FAILED", death[1]["message"]
+            elif not outcome and (ended or pod.deleted):
+                outcome = "STOPPED"
+        names = self.decoder.seen_names
+        update = TrialUpdate(status=outcome, error=error, drained=True, seen_names=names)
+        return [*batches, MetricBatch(self.origin, [], update)]
+
+
+def _asked_by(pod: Pod) -> MetricRequest:
+    listed = (name.strip() for name in pod.annotations.get(METRICS_ANNOTATION, "").split(","))
+    names = tuple(name for name in listed if 0 < len(name) <= MAX_NAME_LENGTH)[:MAX_NAMES]
+    request = MetricRequest(names, survey=False)
+    if pod.katib and pod.katib.collector == "stdout":
+        return MetricRequest.for_trial(pod.katib).merged(request)
+    return request

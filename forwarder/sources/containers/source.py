@@ -1,0 +1,161 @@
+"""Finds containers' logs as they come and go, and gives each a follower."""
+
+import os
+import time
+from collections import defaultdict, deque
+from contextlib import ExitStack
+
+from forwarder.errors import ForwarderError
+from forwarder.follow.lines import SavedLog
+from forwarder.follow.turns import Turns
+from forwarder.kube.pods import Pod
+from forwarder.plugin import Source, SourceContext
+from forwarder.sources.containers.container_log import LOG_PREFIX, REREAD_PREFIX, ContainerLog
+from forwarder.sources.containers.layout import LogName, instances_in, is_pod_folder, subfolders
+from forwarder.sources.containers.settings import ContainersConfig
+from forwarder.tail.rotated_names import FolderIndex
+from forwarder.tail.sequence import explain
+from forwarder.tail.watcher import Watcher
+
+_RESCAN_INTERVAL = 20.0
+_RESCAN_UNWATCHED = 0.4  # a pod's folder can come and go in half a second
+_RESCAN_SHARE = 0.1  # of the time, at most
+
+
+class ContainersSource(Source[ContainersConfig]):
+    Config = ContainersConfig
+
+    def __init__(self, config: ContainersConfig, context: SourceContext) -> None:
+        super().__init__(config, context)
+        self.turns: Turns[ContainerLog] = Turns(config, context, self._discover)
+        self.turns.on_done = self._forget
+        self._root = os.path.abspath(config.path)
+        self._cluster = context.runtime.cluster
+        self._watcher = Watcher(config.path.absolute(), self._on_path_change, context.warn)
+        self._saved: dict[str, SavedLog] = context.load(LOG_PREFIX, SavedLog)
+        self._by_folder: dict[str, list[ContainerLog]] = defaultdict(list)
+        self._by_uid: dict[str, list[ContainerLog]] = defaultdict(list)
+        self._changed_folders: set[str | None] = set()  # filled by the watcher's thread
+        self._changed_pods: deque[Pod] = deque()  # and by the cluster's
+        self._next_rescan = self._next_link_check = self._next_watch = 0.0
+
+    def check(self) -> str:
+        return f"{len(self._pod_folders())} pods have logs in {self._root}"
+
+    def run(self) -> None:
+        if self.context.once:
+            self._pod_folders()
+        with ExitStack() as cleanup:
+            cleanup.callback(self._watcher.stop)
+            if self._cluster:
+                cleanup.callback(self._cluster.subscribe(self._changed_pods.append))
+            self.turns.run()
+
+    def close(self) -> None:
+        self.turns.close()
+
+    def _pod_folders(self) -> list[str]:
+        try:
+            os.scandir(self._root).close()
+            return [name for name in subfolders(self._root) if is_pod_folder(name)]
+        except FileNotFoundError:
+            raise ForwarderError(
+                f"{self._root} does not exist; mount it, or correct `path`"
+            ) from None
+        except OSError as error:
+            raise ForwarderError(f"cannot list {self._root}: {explain(error)}") from None
+
+    def _on_path_change(self, path: str | None) -> None:
+        name = (path or "").removeprefix(self._root).strip("/").partition("/")[0]
+        self._changed_folders.add(name or None)
+
+    def _discover(self, now: float) -> None:
+        if now >= self._next_rescan or None in self._changed_folders:
+            self._rescan()
+        while self._changed_folders:
+            if (name := self._changed_folders.pop()) is None:
+                self._next_rescan = 0.0
+            elif is_pod_folder(name):
+                self._scan_pod(name)
+        while self._changed_pods:
+            pod = self._changed_pods.popleft()
+            for uid in {pod.uid, pod.log_uid}:
+                for log in self._by_uid.get(uid, [])[:]:
+                    self._update_pod(log)
+        if now >= self._next_link_check:
+            self._next_link_check = time.monotonic() + 1
+            for log in self.turns.followers.values():
+                if log.is_linked and not log.finished:  # Docker rotates where we do not watch
+                    log.refresh()
+
+    def _rescan(self) -> None:
+        started = time.monotonic()
+        self._changed_folders.clear()
+        wants_watch = not self.context.once and started >= self._next_watch
+        if wants_watch and not self._watcher.is_working and not self._watcher.start():
+            self._next_watch = started + (_RESCAN_INTERVAL if os.path.isdir(self._root) else 0)
+        try:
+            listed = self._pod_folders()
+            self.context.stats.set_problem(None)
+        except ForwarderError as error:
+            self.context.stats.set_problem(str(error))
+            listed = []
+        else:
+            # Only now, as a root that is missing may be a mount that is late.
+            for key in list(self._saved):
+                self._follow(LogName.from_key(key), rereads=key.startswith(REREAD_PREFIX))
+        for name in {*listed, *self._by_folder}:
+            self._scan_pod(name)
+        interval = _RESCAN_INTERVAL if self._watcher.is_working else _RESCAN_UNWATCHED
+        finished = time.monotonic()
+        self._next_rescan = finished + max(interval, (finished - started) / _RESCAN_SHARE)
+
+    def _scan_pod(self, pod_folder: str) -> None:
+        folder = os.path.join(self._root, pod_folder)
+        indexes = {}
+        try:
+            for container in subfolders(folder):
+                indexes[container] = index = FolderIndex(os.path.join(folder, container))
+                for instance in instances_in(index):
+                    self._follow(LogName(pod_folder, container, instance))
+        except OSError as error:
+            self.context.warn("read_failed", f"cannot list {folder}: {explain(error)}")
+            if self.context.once:
+                self.turns.unlisted.add(folder)
+        earlier: dict[str, ContainerLog] = {}
+        logs = sorted(self._by_folder.get(pod_folder, ()), key=lambda log: (log.name, log.key))
+        for log in logs:
+            container = log.name.container
+            if (last := earlier.get(container)) and last.name.instance < log.name.instance:
+                log.predecessor = last
+            log.has_successor = any(
+                other.name.container == container and other.name > log.name for other in logs
+            )
+            earlier[container] = log
+            log.index = indexes.get(container)
+            log.refresh()
+
+    def _follow(self, name: LogName, *, rereads: bool = False) -> None:
+        key = (REREAD_PREFIX if rereads else LOG_PREFIX) + name.key
+        if key in self.turns.followers:
+            return
+        log = ContainerLog(key, name, self.config, self.context, self._saved.pop(key, None))
+        self.turns.followers[key] = log
+        self._by_folder[name.pod_folder].append(log)
+        self._by_uid[log.uid].append(log)
+        if self._cluster:
+            self._cluster.hold(log.uid, f"{self.context.name}/{key}")
+            self._update_pod(log)
+
+    def _update_pod(self, log: ContainerLog) -> None:
+        log.update_pod()
+        if log.needs_rereader:
+            self._follow(log.name, rereads=True)
+
+    def _forget(self, log: ContainerLog) -> None:
+        for index, key in ((self._by_folder, log.name.pod_folder), (self._by_uid, log.uid)):
+            index[key].remove(log)
+            if not index[key]:
+                del index[key]
+        if self._cluster:
+            self._cluster.release(log.uid, f"{self.context.name}/{log.key}")

@@ -1,0 +1,81 @@
+"""Which files in a folder are one log's rotations, and in what order."""
+
+import os
+import re
+from collections import defaultdict
+from typing import NamedTuple
+
+_ROTATED = re.compile(
+    r"(.+?)(?:[._-](\d{4}-?\d\d-?\d\d[\dT_.:-]*+)|\.(\d{1,4}))?(\.gz)?", re.DOTALL
+)
+
+
+class Listed(NamedTuple):
+    path: str
+    rotated: bool = False
+    stamp: str | None = None  # a date in the name; unlike a number, it never moves to another file
+    only_if_known: bool = False  # found by its inode alone, under a name that says nothing
+
+
+def base_name(name: str) -> str:
+    """`app.log` for `app.log.2.gz` and for `app.log.20260105-100000`."""
+    return _parse(name)[0]
+
+
+def _parse(name: str) -> tuple[str, str | None, str | None, str | None]:
+    match = _ROTATED.fullmatch(name)
+    return (match[1], match[2], match[3], match[4]) if match else (name, None, None, None)
+
+
+class FolderIndex:
+    """One listing of a folder. A folder that is gone is empty; other errors are raised."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder, self.exists = folder, True
+        self._by_base: dict[str, list[str]] = defaultdict(list)
+        self._by_inode: dict[int, str] = {}
+        self.links: set[str] = set()
+        self._changed_ns = _changed_ns(folder)
+        try:
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    self._by_base[base_name(entry.name)].append(entry.name)
+                    self._by_inode[entry.inode()] = entry.name
+                    if entry.is_symlink():
+                        self.links.add(entry.name)
+        except (FileNotFoundError, NotADirectoryError):
+            self.exists = False
+
+    def is_current(self) -> bool:
+        return _changed_ns(self.folder) == self._changed_ns
+
+    @property
+    def bases(self) -> list[str]:
+        return list(self._by_base)
+
+    def sequence(self, base: str, known_inodes: tuple[int, ...] = ()) -> list[Listed]:
+        """Oldest first. While a file is being compressed, only its plain form is listed."""
+        names = self._by_base.get(base, [])
+        ordered = []
+        for name in names:
+            _, stamp, number, compressed = _parse(name)
+            if compressed and name.removesuffix(".gz") in names and name != f"{base}.gz":
+                continue
+            listed = Listed(os.path.join(self.folder, name), name != base, stamp)
+            ordered.append(((name == base, -int(number or -1), stamp or ""), listed))
+        renamed = [self._by_inode[inode] for inode in known_inodes if inode in self._by_inode]
+        return [
+            *(
+                Listed(os.path.join(self.folder, n), True, None, True)
+                for n in renamed
+                if n not in names
+            ),
+            *(listed for _, listed in sorted(ordered, key=lambda pair: pair[0])),
+        ]
+
+
+def _changed_ns(folder: str) -> int | None:
+    try:
+        return os.stat(folder).st_mtime_ns
+    except OSError:
+        return None
