@@ -1,0 +1,106 @@
+"""The `forward` source: a Forward server that acknowledges only what is committed.
+
+One thread serves every connection, so one commit covers all that arrived together, and only one
+frame is being decoded at a time.
+"""
+
+import logging
+import time
+from contextlib import closing
+
+from forwarder.formats.forward import ProtocolError
+from forwarder.formats.forward_entries import TooLarge
+from forwarder.plugin import Source, SourceContext
+from forwarder.sources.forward.config import ForwardConfig
+from forwarder.sources.forward.intake import Intake
+from forwarder.sources.forward.listener import Listener
+from forwarder.sources.forward.sender import Sender
+from forwarder.sources.forward.senders import Senders
+
+log = logging.getLogger("forwarder")
+
+_IDLE_WAIT = 0.5
+_COMMIT_EVERY = 0.05  # for senders that wait for no ack
+_RETRY_COMMIT_EVERY = 0.25
+_READS_PER_TURN = 4
+_DRAIN_FOR = 2.0
+_DRAIN_WAIT = 0.05
+
+
+class ForwardSource(Source[ForwardConfig]):
+    Config = ForwardConfig
+
+    def __init__(self, config: ForwardConfig, context: SourceContext) -> None:
+        super().__init__(config, context)
+        self._listener = None if context.once else Listener(config, context)
+        self._intake = Intake(context, trusted=config.trusted)
+        self._commit_due: float | None = None
+
+    def check(self) -> str:
+        return f"can listen on {self.config.listen}"
+
+    def run(self) -> None:
+        if self._listener is None:
+            log.info("source %s: not listening, as --once takes no new input", self.context.name)
+            return
+        with closing(Senders(self._listener, self.config, self.context)) as senders:
+            while not self.context.stopping:
+                due = self._commit_due
+                self._turn(senders, _IDLE_WAIT if due is None else max(0, due - time.monotonic()))
+            # A sender that takes no acks will not repeat what is still in the kernel's buffers.
+            deadline, quiet_turns = time.monotonic() + _DRAIN_FOR, 0
+            while quiet_turns < 2 and time.monotonic() < deadline:
+                quiet_turns = 0 if self._turn(senders, _DRAIN_WAIT) else quiet_turns + 1
+
+    def _turn(self, senders: Senders, timeout: float) -> bool:
+        ready = senders.ready(timeout)
+        for sender in ready:
+            self._serve(senders, sender)
+        self._intake.flush()
+        now = time.monotonic()
+        if ready and self._commit_due is None:
+            self._commit_due = now + _COMMIT_EVERY
+        waiting = [sender for sender in ready if sender.acks]
+        if (waiting or (self._commit_due and now >= self._commit_due)) and self._commit():
+            for sender in waiting:
+                sender.release_acks()
+        for sender in ready:
+            sender.write()
+            if sender.has_ended:
+                senders.drop(sender)
+        return bool(ready)
+
+    def _serve(self, senders: Senders, sender: Sender) -> None:
+        try:
+            for _ in range(_READS_PER_TURN):
+                before = sender.reader.buffered
+                if not (senders.may_read(sender) and sender.receive()):
+                    break
+                for frame in sender.frames():
+                    self._intake.add(frame, sender.name)
+                senders.count_buffered(sender.reader.buffered - before)
+        except TooLarge as error:
+            sender.has_ended = True
+            remedy = "make its chunks smaller, or raise `max_frame_size`"
+            self.context.lost(1, "too_large", f"refused from {sender.name}: {error}; {remedy}")
+            return
+        except ProtocolError as error:
+            sender.has_ended = True
+            self.context.warn("refused", f"closed the connection from {sender.name}: {error}")
+            return
+        except OSError:
+            sender.has_ended = True
+        if sender.has_ended and sender.reader.buffered:
+            self.context.warn("cut_short", f"{sender.name} left in the middle of a frame")
+
+    def _commit(self) -> bool:
+        """Nothing is read while the disk refuses. False if the agent stops first."""
+        self._commit_due = None
+        while not self.context.commit():
+            if not self.context.sleep(_RETRY_COMMIT_EVERY):
+                return False
+        return True
+
+    def close(self) -> None:
+        if self._listener:
+            self._listener.close()
