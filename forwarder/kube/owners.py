@@ -52,7 +52,8 @@ class Owners:
 
     def lineage(self, pod: Pod) -> Lineage:
         """As far as it can be followed. Raises only an `ApiError` that is worth a retry."""
-        chain, owner = [], pod.owners[0] if pod.owners else None
+        chain: list[Owner] = []
+        owner = pod.owners[0] if pod.owners else None
         while owner and owner not in chain and len(chain) < _LONGEST_CHAIN:
             chain.append(owner)
             if owner.kind in _TOP_KINDS:

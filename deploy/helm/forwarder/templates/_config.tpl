@@ -1,0 +1,59 @@
+{{/* The config that the chart's switches stand for. */}}
+{{- define "forwarder.generatedConfig" -}}
+state_dir: /var/lib/forwarder
+http:
+  listen: "0.0.0.0:{{ .Values.http.port }}"
+  token: "${FORWARDER_TOKEN:-}"
+kubernetes:
+  enabled: true
+  {{- if .Values.volumes.enabled }}
+  kubelet_dir: {{ .Values.kubeletDir | quote }}
+  {{- with .Values.volumes.hostPaths }}
+  host_paths: {{ toJson . }}
+  {{- end }}
+  {{- end }}
+{{- if .Values.tensorboard.enabled }}
+trials:
+  tensorboard: {enabled: true, helper_dir: /run/tensorboard}
+{{- end }}
+sources:
+  pods: {type: containers, path: {{ .Values.podLogsDir | quote }}}
+  {{- if .Values.podResources.enabled }}
+  usage: {type: pod_resources}
+  {{- end }}
+  {{- if .Values.trainingJobs.enabled }}
+  jobs: {type: training_jobs}
+  {{- end }}
+sinks:
+  {{- with .Values.fluentd.address }}
+  fluentd: {type: fluentd, address: {{ quote . }}}
+  {{- end }}
+  {{- with .Values.cloudLogging }}
+  {{- if .enabled }}
+  gcp:
+    type: cloud_logging
+    {{- range $key, $value := dict "project" .project "location" .location "cluster_name" .clusterName }}
+    {{- if $value }}
+    {{ $key }}: {{ quote $value }}
+    {{- end }}
+    {{- end }}
+  {{- end }}
+  {{- end }}
+  {{- with .Values.katib }}
+  {{- if .enabled }}
+  katib: {type: katib, address: {{ quote .address }}, early_stopping: {{ .earlyStopping }}}
+  {{- else if or .gate .earlyStopping }}
+  {{- fail "katib.gate and katib.earlyStopping need katib.enabled=true" }}
+  {{- end }}
+  {{- end }}
+{{- end -}}
+
+{{- define "forwarder.config" -}}
+{{- $generated := include "forwarder.generatedConfig" . | fromYaml -}}
+{{- $_ := set $generated "sinks" ($generated.sinks | default dict) -}}
+{{- $config := mergeOverwrite $generated (deepCopy .Values.config) -}}
+{{- range $name, $source := $config.sources -}}
+{{- if not $source }}{{ $_ := unset $config.sources $name }}{{ end -}}
+{{- end -}}
+{{ toYaml $config }}
+{{- end -}}

@@ -1,0 +1,105 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "forwarder.metadata" . | nindent 2 }}
+  {{- with .Values.serviceAccount.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "forwarder.clusterMetadata" . | nindent 2 }}
+rules:
+  # Labels and container states, and the other forwarders' addresses.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  # Advice to users, on their pods and Trials.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  # From a pod up to its job and its Trial.
+  {{- include "forwarder.jobRules" (list "get") | nindent 2 }}
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [get]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [get]
+  - apiGroups: [ray.io]
+    resources: [rayclusters]
+    verbs: [get]
+  - apiGroups: [kubeflow.org]
+    resources: [trials]
+    verbs: [get]
+  {{- if .Values.volumes.enabled }}
+  # From a claim to its folder on the node.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [get]
+  {{- end }}
+  {{- if .Values.trainingJobs.enabled }}
+  # Job counts, and who leads the training operator.
+  {{- include "forwarder.jobRules" (list "list" "watch") | nindent 2 }}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list]
+  {{- end }}
+  {{- if .Values.katib.gate }}
+  # The annotation that a gated successCondition waits for.
+  {{- include "forwarder.jobRules" (list "patch") | nindent 2 }}
+  {{- end }}
+  {{- if .Values.katib.earlyStopping }}
+  # Early stopping.
+  - apiGroups: [kubeflow.org]
+    resources: [trials/status]
+    verbs: [get, patch]
+  {{- include "forwarder.jobRules" (list "delete") | nindent 2 }}
+  {{- end }}
+  {{- with .Values.extraRules }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "forwarder.clusterMetadata" . | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "forwarder.name" . }}
+subjects:
+  - kind: ServiceAccount
+    namespace: {{ .Release.Namespace }}
+    name: {{ include "forwarder.name" . }}
+{{- if .Values.trainingJobs.enabled }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "forwarder.metadata" . | nindent 2 }}
+rules:
+  # Elects the one forwarder that counts jobs. RBAC cannot limit `create` by name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [forwarder-training-jobs]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "forwarder.metadata" . | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ include "forwarder.name" . }}
+subjects:
+  - kind: ServiceAccount
+    namespace: {{ .Release.Namespace }}
+    name: {{ include "forwarder.name" . }}
+{{- end }}

@@ -1,0 +1,140 @@
+"""The two places where cluster tests run. Neither ever reads the current kubectl context."""
+
+import fcntl
+import hashlib
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.programs import ROOT, find_program
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "forwarder-cluster"
+TOOLS = Path(os.environ.get("CLUSTER_TOOLS", CACHE / "tools")) / "bin"
+REPOSITORY = "localhost/forwarder"
+_HERE = Path(__file__).parent
+_IMAGE_INPUTS = ["Dockerfile", "pyproject.toml", "deploy/image/*", "forwarder/**/*"]
+_KEPT_ARCHIVES = 3
+
+
+def run(*command, check=True, timeout=600, **options):
+    """Returns its output. A failure shows what it said."""
+    result = subprocess.run(
+        list(map(str, command)),
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        timeout=timeout,
+        check=False,
+        **options,
+    )
+    assert not (check and result.returncode), (
+        f"{' '.join(result.args)}\n{result.stdout[-4000:]}{result.stderr[-4000:]}"
+    )
+    return result.stdout
+
+
+def find_tool(name):
+    """From the folder that setup.sh fills, or else as any other program."""
+    return str(TOOLS / name) if (TOOLS / name).exists() else find_program(name)
+
+
+def source_tag():
+    digest = hashlib.sha256()
+    for path in sorted(path for glob in _IMAGE_INPUTS for path in ROOT.glob(glob)):
+        if path.is_file() and "__pycache__" not in path.parts:
+            digest.update(bytes(path.relative_to(ROOT)) + b"\0" + path.read_bytes())
+    return f"test-{digest.hexdigest()[:12]}"
+
+
+class OwnCluster:
+    """Started by cluster.sh, in namespaces of its own, with no route out."""
+
+    busybox = "localhost/busybox:test"
+
+    def __init__(self):
+        if os.geteuid() != 0 or not (TOOLS / "kubelet").exists():
+            pytest.skip("run tests/cluster/setup.sh and the tests as root, or set KIND_CLUSTER")
+        name = os.environ.get("CLUSTER_NAME", "forwarder-test")
+        # Small and often, so that a test sees many real rotations.
+        rotation = {"LOG_MAX_SIZE": "1Mi", "LOG_MONITOR_INTERVAL": "3s"}
+        settings = [f"{key}={os.environ.get(key, value)}" for key, value in rotation.items()]
+        self._script = ["env", f"CLUSTER_NAME={name}", *settings, str(_HERE / "cluster.sh")]
+        self.kubeconfig = (
+            Path(os.environ.get("CLUSTER_STATE_ROOT", CACHE / "state")) / name / "admin.conf"
+        )
+        self.net = [*self._script, "net"]
+        self.on_node = [*self._script, "node"]
+        self._keep = bool(os.environ.get("CLUSTER_KEEP"))
+        CACHE.mkdir(parents=True, exist_ok=True)
+        self._claim = (CACHE / f"{name}.lock").open("w")
+
+    def up(self):
+        try:
+            fcntl.flock(self._claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            pytest.exit("another test run is using this cluster; set CLUSTER_NAME to a new name")
+        if not (self._keep and run(*self._script, "status", check=False)):
+            run(*self._script, "down")
+            try:
+                run(*self._script, "up")
+            except BaseException:
+                self.down()
+                raise
+
+    def down(self):
+        if not self._keep:
+            run(*self._script, "down")
+        self._claim.close()
+
+    def load_image(self):
+        """Builds and imports the image unless this source's is there, and returns its tag."""
+        tag = source_tag()
+        if f"{REPOSITORY}:{tag}" in run(
+            *self.on_node, "ctr", "-n", "k8s.io", "images", "list", "-q"
+        ):
+            return tag
+        archives = CACHE / "images"
+        archives.mkdir(exist_ok=True)
+        with (CACHE / "build.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            tag = source_tag()
+            archive = archives / f"{tag}.tar"
+            if not archive.exists():
+                run(
+                    "nice",
+                    _HERE / "build-image.sh",
+                    f"{REPOSITORY}:{tag}",
+                    archive,
+                    ROOT,
+                    timeout=1800,
+                )
+            run(*self._script, "import", archive)
+            for old in sorted(archives.iterdir(), key=os.path.getmtime)[:-_KEPT_ARCHIVES]:
+                old.unlink()
+        return tag
+
+
+class KindCluster:
+    """One that a contributor made and named in KIND_CLUSTER. It is left running."""
+
+    busybox = "busybox:1.37"
+
+    def __init__(self, name, folder):
+        self._name, self._kind, self._docker = name, find_program("kind"), find_program("docker")
+        self.kubeconfig = folder / "kubeconfig"
+        self.net = []
+        self.on_node = [self._docker, "exec", "-i", f"{name}-control-plane"]
+
+    def up(self):
+        self.kubeconfig.write_text(run(self._kind, "get", "kubeconfig", "--name", self._name))
+
+    def down(self):
+        self.kubeconfig.unlink()
+
+    def load_image(self):
+        tag = source_tag()
+        run(self._docker, "build", "-t", f"{REPOSITORY}:{tag}", ROOT, timeout=1800)
+        run(self._kind, "load", "docker-image", f"{REPOSITORY}:{tag}", "--name", self._name)
+        return tag
