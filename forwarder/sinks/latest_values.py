@@ -114,7 +114,7 @@ class LatestValuesSink(Sink[SinkConfig, MetricBatch]):
                 if running is False and not run.ended:
                     run.drained, run.heard_at = True, now
                     self._unsaved.add(key)
-                lifetime = self._settings.expire_after
+                lifetime: float = self._settings.expire_after
                 if not run.ended:
                     lifetime = max(lifetime, SILENT_RUNS_EXPIRE_AFTER)
                 if running:

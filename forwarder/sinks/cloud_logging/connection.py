@@ -1,0 +1,98 @@
+"""The gRPC channel and its credentials. Google's libraries are large, and load on first use."""
+
+import logging
+import os
+from typing import TYPE_CHECKING, Any
+
+from forwarder import __version__
+from forwarder.errors import describe
+from forwarder.plugin import Retry
+from forwarder.sinks.cloud_logging.config import CloudLoggingConfig
+
+if TYPE_CHECKING:
+    import grpc
+
+_METHOD = "/google.logging.v2.LoggingServiceV2/WriteLogEntries"
+_SCOPES = ["https://www.googleapis.com/auth/logging.write"]
+_OPTIONS = [
+    ("grpc.primary_user_agent", f"node-forwarder/{__version__}"),
+    ("grpc.enable_retries", 0),  # the agent retries; gRPC would keep a copy of every request
+    ("grpc.max_reconnect_backoff_ms", 5000),
+    ("grpc.use_local_subchannel_pool", 1),  # so that a new channel is a new connection
+    # Partial errors come in a trailer, and the default of 8 KiB holds only a few dozen.
+    ("grpc.max_metadata_size", 16 << 20),
+    ("grpc.absolute_max_metadata_size", 16 << 20),
+]
+CREDENTIALS_ADVICE = (
+    "on GKE, enable Workload Identity for the forwarder's service account; "
+    "elsewhere, set GOOGLE_APPLICATION_CREDENTIALS to a valid credentials file"
+)
+
+
+class Connection:
+    def __init__(self, config: CloudLoggingConfig) -> None:
+        self._config = config
+        self._channel: grpc.Channel | None = None
+        self._write: Any = None
+        self._credentials: Any = None
+
+    @property
+    def identity(self) -> str:
+        if self._config.insecure:
+            return "a caller with no credentials"
+        return getattr(self._credentials, "service_account_email", "the credentials' account")
+
+    def open(self) -> None:
+        """Gets a token if one is due. Left to gRPC, a failure would look like an outage."""
+        if not self._config.insecure:
+            self._authenticate()
+        if self._channel is None:
+            self._channel = self._create_channel()
+            self._write = self._channel.unary_unary(_METHOD)
+
+    def write(self, message: bytes, timeout: float) -> "grpc.Future[bytes]":
+        call: grpc.Future[bytes] = self._write.future(message, timeout=timeout)
+        return call
+
+    def close(self) -> None:
+        """The next `open` starts afresh, so it picks up a replaced key file."""
+        if self._channel:
+            self._channel.close()
+        self._channel = self._credentials = None
+
+    def _authenticate(self) -> None:
+        if self._credentials and self._credentials.valid:
+            return
+        import google.auth
+        from google.auth.transport.requests import Request
+
+        for name in ("google.auth", "grpc._plugin_wrapping"):  # we report their failures ourselves
+            logging.getLogger(name).setLevel(logging.CRITICAL)
+        try:
+            self._credentials = self._credentials or google.auth.default(scopes=_SCOPES)[0]
+            self._credentials.refresh(Request())
+        except Exception as error:  # a bad key file raises whatever its parser does
+            self.close()
+            raise Retry(
+                f"cannot get Google credentials ({describe(error)[:400]}); {CREDENTIALS_ADVICE}"
+            ) from None
+
+    def _create_channel(self) -> "grpc.Channel":
+        os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+        import grpc
+
+        target = str(self._config.endpoint)
+        if self._config.insecure:
+            return grpc.insecure_channel(target, _OPTIONS)
+        from google.cloud.logging_v2.services.logging_service_v2.transports import (
+            LoggingServiceV2GrpcTransport,
+        )
+
+        channel: grpc.Channel = LoggingServiceV2GrpcTransport.create_channel(
+            target,
+            credentials=self._credentials,
+            scopes=_SCOPES,
+            ssl_credentials=grpc.ssl_channel_credentials(),
+            options=_OPTIONS,
+        )
+        return channel

@@ -1,0 +1,140 @@
+"""Gets one request's points into a receiver that refuses a whole request for one bad point.
+
+A refused request is split by series. A refused series is tried from its oldest point up, never by
+halves: once a newer point is stored, every older one is out of order.
+"""
+
+import time
+from bisect import bisect_right
+from dataclasses import dataclass, replace
+
+from forwarder.plugin import Context, Retry
+from forwarder.sinks.prometheus_remote_write.points import Point, Run, write_request
+from forwarder.sinks.prometheus_remote_write.receiver import URL_ADVICE, Receiver, Refusal
+
+_TOO_OLD_HOLDS_FOR = 60.0  # seconds, after which the receiver is asked again
+_USUAL_AGE_LIMIT_MS = 3_600_000
+_ORDER_ADVICE = "to take late samples, set the receiver's out_of_order_time_window"
+
+
+@dataclass
+class _Task:
+    runs: list[Run]
+    maybe_stored: bool  # by an attempt whose answer we missed; sent again, that is out of order
+    refused: int | None = None  # set while its one run is tried point by point: how many so far
+
+
+class Upload:
+    """`advance` may raise `Retry`. Called again, it goes on from where it was."""
+
+    def __init__(self, receiver: Receiver, context: Context) -> None:
+        self._receiver, self._context = receiver, context
+        self._tasks: list[_Task] = []
+        self.refused: dict[int, str] = {}  # reasons, by the journal's number
+        self._url_is_good = False
+        self._too_old: tuple[int, str, float] | None = None  # up to when, why, and learnt when
+
+    @property
+    def is_done(self) -> bool:
+        return not self._tasks
+
+    def add(self, runs: list[Run], maybe_stored: bool) -> None:
+        """The last one added goes first."""
+        if runs := [run for run in runs if run.points]:
+            # An empty Prometheus measures age from the first point that it sees.
+            self._tasks.append(_Task(sorted(runs, key=lambda run: run.points[0].ms), maybe_stored))
+
+    def refuse(self, points: list[Point], reason: str) -> None:
+        self.refused.update((point.number, reason) for point in points)
+
+    def advance(self) -> None:
+        """Makes one request."""
+        task = self._tasks[-1]
+        task.runs = [run for run in map(self._without_too_old, task.runs) if run.points]
+        if not task.runs:
+            self._tasks.pop()
+        elif task.refused is None:
+            self._send_whole(task)
+        else:
+            self._send_oldest(task, task.refused)
+
+    def check_url(self) -> None:
+        if refusal := self._receiver.post(b""):
+            raise Retry(f"{refusal.text} to an empty write; {URL_ADVICE}")
+        self._url_is_good = True
+
+    def _post(self, task: _Task, runs: list[Run]) -> Refusal | None:
+        try:
+            refusal = self._receiver.post(write_request(runs))
+        except Retry:
+            task.maybe_stored = True
+            raise
+        self._url_is_good |= not refusal or refusal.is_late
+        if not self._url_is_good:  # a wrong URL must not cost every sample
+            self.check_url()
+        return refusal
+
+    def _send_whole(self, task: _Task) -> None:
+        refusal = self._post(task, task.runs)
+        self._tasks.pop()
+        if refusal is None:
+            return
+        if refusal.kept_the_rest:
+            if not self._is_repeat(task, refusal):
+                self._context.lost(1, "rejected", f"{refusal.text}; it names only the first")
+        elif (half := len(task.runs) // 2) > 0:
+            self.add(task.runs[half:], task.maybe_stored)
+            self.add(task.runs[:half], task.maybe_stored)
+        else:
+            self._tasks.append(replace(task, refused=0))
+
+    def _send_oldest(self, task: _Task, refused: int) -> None:
+        series, points = task.runs[0]
+        refusal = self._post(task, [Run(series, points[:1])])
+        if refusal is None:
+            self._tasks.pop()
+            half = (len(points) + 1) // 2
+            self.add([Run(series, points[half:])], task.maybe_stored)
+            self.add([Run(series, points[1:half])], task.maybe_stored)
+            return
+        count = 1
+        if not self._is_repeat(task, refusal):
+            reason = f"{refusal.text}; {_ORDER_ADVICE}" if refusal.is_late else refusal.text
+            count = _stride(points, refused, refusal)
+            self.refuse(points[:count], reason)
+            if refusal.is_too_old and points[0].ms < time.time() * 1000:
+                self._too_old = points[0].ms, reason, time.monotonic()
+            task.refused = refused + count
+        task.runs = [Run(series, points[count:])]
+
+    def _is_repeat(self, task: _Task, refusal: Refusal) -> bool:
+        repeat = task.maybe_stored and refusal.is_out_of_order
+        if repeat:
+            self._context.warn(
+                "sent_again",
+                "samples sent again after a crash or a missed answer are out of order, "
+                "so the receiver is taken to have them",
+            )
+        return repeat
+
+    def _without_too_old(self, run: Run) -> Run:
+        """What is too old for one series is too old for all."""
+        if not self._too_old or time.monotonic() - self._too_old[2] > _TOO_OLD_HOLDS_FOR:
+            return run
+        count = bisect_right(run.points, self._too_old[0], key=lambda point: point.ms)
+        self.refuse(run.points[:count], self._too_old[1])
+        return Run(run.series, run.points[count:])
+
+
+def _stride(points: list[Point], refused: int, refusal: Refusal) -> int:
+    """How many points to give up, starting with the one refused, after `refused` in a row.
+
+    A month of history must not take a request for each point. Only points at nearly the same time
+    as a refused one go untried, and only after a long run of refusals.
+    """
+    if not refusal.is_late:  # most likely the series itself is refused, for a label or a limit
+        return 1 + refused // 8
+    nearly = points[0].ms + (points[-1].ms - points[0].ms) // 16
+    if refusal.is_too_old:
+        nearly = min(nearly, int(time.time() * 1000) - _USUAL_AGE_LIMIT_MS)
+    return max(1, min(refused // 32, bisect_right(points, nearly, key=lambda point: point.ms)))
