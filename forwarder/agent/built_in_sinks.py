@@ -3,8 +3,13 @@
 from forwarder.config import ComponentSpec, Config
 from forwarder.plugin import SinkConfig
 from forwarder.sinks.latest_values import LatestValuesSink
+from forwarder.sinks.trial_table import TrialTableSink, TrialTableSinkConfig
 
 
 def built_in_sinks(config: Config) -> dict[str, ComponentSpec]:
     """Their names start with `_`, which a user's cannot."""
-    return {"_latest_values": ComponentSpec("latest_values", LatestValuesSink, SinkConfig())}
+    table = TrialTableSinkConfig(trials=config.trials)
+    return {
+        "_latest_values": ComponentSpec("latest_values", LatestValuesSink, SinkConfig()),
+        "_trials": ComponentSpec("trial_table", TrialTableSink, table),
+    }

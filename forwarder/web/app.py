@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
-from forwarder.errors import ForwarderError, describe
+from forwarder.errors import ForwarderError, UsageError, describe
+from forwarder.formats.terminal import valid_text
 from forwarder.settings import Secret
 from forwarder.telemetry import Stats
 from forwarder.web.access import check_access
@@ -34,7 +35,11 @@ class Route(NamedTuple):
 
 
 class App:
-    def __init__(self, routes: list[Route], token: Secret | None, stats: Stats) -> None:
+    """`routes` is called for each request, and read only as far as the route that matches."""
+
+    def __init__(
+        self, routes: Callable[[], Iterable[Route]], token: Secret | None, stats: Stats
+    ) -> None:
         self._routes, self._token, self._stats = routes, token, stats
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
@@ -60,15 +65,16 @@ class App:
             response.headers = refusal.headers
             return response
         except ForwarderError as error:
-            return json_response({"error": str(error)}, 503)
+            status = 400 if isinstance(error, UsageError) else 503
+            return json_response({"error": valid_text(str(error))}, status)
         except Exception as error:
             log.debug("%s %s", request.method, request.path, exc_info=True)
-            message = f"{describe(error)}; run `forwarder --verbose ...` to see where"
+            message = f"{valid_text(describe(error))}; run `forwarder --verbose ...` to see where"
             self._stats.warn("request_failed", f"{request.path}: {message}")
             return json_response({"error": message}, 500)
 
     def _route(self, request: Request) -> Response:
-        route = next((route for route in self._routes if route.matches(request.path)), None)
+        route = next((route for route in self._routes() if route.matches(request.path)), None)
         if not (route and route.is_open):
             check_access(request, self._token)
         if route is None:

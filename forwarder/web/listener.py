@@ -23,7 +23,7 @@ def listen(address: Address, *, quiet: bool) -> socket.socket:
             level = logging.DEBUG if quiet else logging.WARNING
             log.log(level, "%s is busy, so HTTP is on %s", address, bound_address(listener))
             return listener
-        reason = os.strerror(error.errno) if (error.errno or 0) > 0 else describe(error)
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else describe(error)
         raise ForwarderError(
             f"cannot listen on {address} ({reason}); "
             "set http.listen to a free address of this machine, or turn it off with `http: null`"
@@ -33,6 +33,14 @@ def listen(address: Address, *, quiet: bool) -> socket.socket:
 def bound_address(listener: socket.socket) -> Address:
     name = listener.getsockname()
     return Address(unix_path=name) if isinstance(name, str) else Address(*name[:2])
+
+
+def local_url(address: Address) -> str:
+    """How a program on this machine reaches a server that listens there."""
+    if address.unix_path:
+        return str(address)
+    host = "127.0.0.1" if address.host in ("0.0.0.0", "::") else address.host
+    return f"http://{Address(host, address.port)}/"
 
 
 def _bind(address: Address) -> socket.socket:

@@ -2,8 +2,8 @@
 
 import logging
 import threading
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from waitress import wasyncore
@@ -11,16 +11,18 @@ from waitress.server import create_server
 
 from forwarder.plugin.component import Component
 from forwarder.plugin.runtime import Runtime
-from forwarder.settings import Address
 from forwarder.trials.settings import TrialsConfig
 from forwarder.web.app import App, Route
-from forwarder.web.listener import bound_address, listen
+from forwarder.web.listener import bound_address, listen, local_url
 from forwarder.web.messages import Request, Response, json_response
+from forwarder.web.page import page_file
 from forwarder.web.settings import HttpConfig
 from forwarder.web.status import status
+from forwarder.web.tap import tap
 
 if TYPE_CHECKING:
     from forwarder.web.series import Exposition
+    from forwarder.web.trial_routes import TrialRoutes
 
 log = logging.getLogger("forwarder")
 
@@ -54,30 +56,43 @@ class WebServer:
         self._components, self._is_ready, self._is_healthy = components, is_ready, is_healthy
         self._stats = runtime.telemetry.register("agent", "http")
         self._channels: dict[int, Any] = {}
+        self._trial_routes: TrialRoutes | None = None
+        self._lock = threading.Lock()
 
     def start(self) -> None:
         listener = listen(self._config.listen, quiet=self._runtime.once)
         self.address = bound_address(listener)
         logging.getLogger("waitress").setLevel(logging.CRITICAL)
-        app = App(self._routes(), self._config.token, self._stats)
+        app = App(self._routes, self._config.token, self._stats)
         self._server: Any = create_server(app, self._channels, sockets=[listener], **_WAITRESS)
         self._thread = threading.Thread(target=self._server.run, name="http", daemon=True)
         self._thread.start()
         if not self._runtime.once:
-            log.info("the trials page is at %s", _page_url(self.address))
+            log.info("the trials page is at %s", local_url(self.address))
 
     def stop(self) -> None:
+        if self._trial_routes:
+            self._trial_routes.close()
         self._server.trigger.pull_trigger(lambda: wasyncore.close_all(self._channels))
         self._thread.join(1)
         self._server.task_dispatcher.shutdown(timeout=0.2)
 
-    def _routes(self) -> list[Route]:
-        return [
-            Route("/healthz", lambda _: _probe(self._is_healthy(), "unhealthy"), is_open=True),
-            Route("/readyz", lambda _: _probe(self._is_ready(), "not ready"), is_open=True),
-            Route("/metrics", self._metrics, is_open=True),
-            Route("/api/v1/status", self._status),
-        ]
+    def _routes(self) -> Iterator[Route]:
+        yield Route("/healthz", lambda _: _probe(self._is_healthy(), "unhealthy"), is_open=True)
+        yield Route("/readyz", lambda _: _probe(self._is_ready(), "not ready"), is_open=True)
+        yield Route("/metrics", self._metrics, is_open=True)
+        yield Route("/api/v1/status", self._status)
+        yield Route("/api/v1/tap", partial(tap, self._runtime))
+        yield Route("/", page_file)
+        yield Route("/static/*", page_file)
+        # Most agents are never asked for trials, and need not spend memory on the code for it.
+        from forwarder.web.trial_routes import TrialRoutes
+
+        with self._lock:
+            self._trial_routes = self._trial_routes or TrialRoutes(
+                self._trials, self._runtime, self._components, self.address, self._config.token
+            )
+        yield from self._trial_routes.routes()
 
     @cached_property
     def _exposition(self) -> "Exposition":
@@ -94,10 +109,3 @@ class WebServer:
 
 def _probe(passed: bool, otherwise: str) -> Response:
     return Response(b"ok\n") if passed else Response(f"{otherwise}\n".encode(), status=503)
-
-
-def _page_url(address: Address) -> str:
-    if address.unix_path:
-        return str(address)
-    host = "127.0.0.1" if address.host in ("0.0.0.0", "::") else address.host
-    return f"http://{Address(host, address.port)}/"

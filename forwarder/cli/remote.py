@@ -1,0 +1,78 @@
+"""What the commands that call a running forwarder share."""
+
+import os
+import sys
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+_DEFAULT_URL = "http://127.0.0.1:2020"
+
+
+def with_client(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds `--url` and `-c`, and passes a `Client` in their place."""
+
+    @click.option(
+        "--url",
+        metavar="URL",
+        help=f"The forwarder to ask; else $FORWARDER_URL, or {_DEFAULT_URL}. "
+        "A token is taken from $FORWARDER_TOKEN.",
+    )
+    @click.option(
+        "-c",
+        "--config",
+        type=click.Path(path_type=Path),
+        metavar="FILE",
+        help="Ask the forwarder that runs this config.",
+    )
+    @wraps(command)
+    def connect(url: str | None, config: Path | None, **options: Any) -> None:
+        from forwarder.web.client import Client
+
+        token = os.environ.get("FORWARDER_TOKEN", "").strip()
+        if config and not url:
+            from forwarder.config import load_config
+
+            client = Client.for_config(load_config(config).http, config, token)
+        else:
+            client = Client(url or os.environ.get("FORWARDER_URL") or _DEFAULT_URL, token)
+        command(client, **options)
+
+    return connect
+
+
+def console() -> "Console":
+    """In a pipe, lines are never cut to fit."""
+    from rich.console import Console
+
+    return Console(width=None if sys.stdout.isatty() else 10_000)
+
+
+def cell(value: object, style: str = "") -> "Text":
+    """Users' text on one line, never taken for markup or for a terminal's commands."""
+    from rich.text import Text
+
+    from forwarder.formats.terminal import printable
+
+    if isinstance(value, float):
+        value = f"{value:.5g}"
+    text = printable("" if value is None else str(value))
+    return Text(text.replace("\n", "\\n").replace("\t", " "), style)
+
+
+def table(*headings: str, numeric: range = range(0)) -> "Table":
+    from rich.table import Table
+
+    made = Table(box=None, pad_edge=False, header_style="bold")
+    for index, heading in enumerate(headings):
+        justify: Any = "right" if index in numeric else "left"
+        made.add_column(cell(heading), justify=justify, no_wrap=True)
+    return made

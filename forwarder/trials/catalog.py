@@ -1,0 +1,136 @@
+"""The trials of all nodes as one list: merged, ranked, filtered and sorted."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from forwarder.model import TrialStatus
+from forwarder.trials.curves import Point, combine
+from forwarder.trials.node import Answer, Lookup, Nodes, Question, Silence, Survey
+from forwarder.trials.objective import Objective, score, shared_objective
+from forwarder.trials.query import STATUSES, Column, Query, natural
+from forwarder.trials.record import Trial
+from forwarder.trials.status import status_of
+
+
+@dataclass(slots=True)
+class Row:
+    trial: Trial  # cut down, as a survey gives it
+    status: TrialStatus
+    score: float | None = None
+    rank: int | None = None  # in its experiment; 1 is the best
+
+
+@dataclass
+class Experiment:
+    name: str
+    namespace: str
+    objective: Objective | None
+    rows: list[Row]
+
+
+class Catalog:
+    """For one request. `silent` gathers the nodes that did not answer."""
+
+    def __init__(self, nodes: Nodes) -> None:
+        self._nodes = nodes
+        self._matches: set[str] = set()
+        self.silent: dict[str, Silence] = {}
+
+    def experiments(self, query: Query) -> list[Experiment]:
+        survey = Survey(
+            experiment=query.experiment,
+            params=query.names_in("params"),
+            metrics=query.names_in("metrics"),
+            search=query.search,
+        )
+        answers = self._ask(survey)
+        self._matches = {id for answer in answers for id in answer.matches}
+        groups: dict[tuple[str, str], list[Trial]] = defaultdict(list)
+        for trial in _merged(answers).values():
+            if query.namespace in (None, trial.namespace):
+                groups[trial.experiment, trial.namespace].append(trial)
+        return [_ranked(*key, trials, query) for key, trials in sorted(groups.items())]
+
+    def select(self, query: Query) -> list[Row]:
+        """Ranks are among all of an experiment's trials, whatever the filters leave."""
+        rows = [row for experiment in self.experiments(query) for row in experiment.rows]
+        if query.statuses:
+            rows = [row for row in rows if row.status in query.statuses]
+        if query.search.strip():
+            rows = [row for row in rows if row.trial.id in self._matches]
+        for condition in query.conditions:
+            rows = [row for row in rows if condition.holds(row.trial)]
+        return _sorted(rows, query)
+
+    def look_up(
+        self, ids: list[str], points: int = 0, curves: Iterable[str] = ()
+    ) -> tuple[dict[str, Trial], dict[str, dict[str, list[Point]]]]:
+        """Whole trials by id and, with `points`, their curves by id and metric."""
+        answers = self._ask(Lookup(ids=ids, points=points, curves=tuple(curves)))
+        parts: dict[str, dict[str, list[list[Point]]]] = defaultdict(lambda: defaultdict(list))
+        for answer in answers:
+            for id, by_name in answer.curves.items():
+                for name, curve in by_name.items():
+                    parts[id][name].append(curve)
+        return _merged(answers), {
+            id: {name: combine(each, points) for name, each in by_name.items()}
+            for id, by_name in parts.items()
+        }
+
+    def _ask(self, question: Question) -> list[Answer]:
+        answers, silences = self._nodes.ask(question)
+        self.silent |= {silence.node: silence for silence in silences}
+        return list({answer.instance: answer for answer in answers}.values())
+
+
+def _merged(answers: list[Answer]) -> dict[str, Trial]:
+    trials: dict[str, Trial] = {}
+    # In an order that every node agrees on.
+    for answer in sorted(answers, key=lambda each: each.instance):
+        for trial in answer.trials:
+            if (known := trials.setdefault(trial.id, trial)) is not trial:
+                known.absorb(trial)
+    return trials
+
+
+def _ranked(name: str, namespace: str, trials: list[Trial], query: Query) -> Experiment:
+    objective = shared_objective(trials, query.objective, query.goal)
+    rows = [Row(trial, status_of(trial), score(trial, objective)) for trial in trials]
+    sign = -1 if objective and objective.goal == "maximize" else 1
+    contest = [row for row in rows if row.score is not None and row.status != "FAILED"]
+    contest.sort(key=lambda row: (sign * (row.score or 0.0), row.trial.start_ns, row.trial.id))
+    for rank, row in enumerate(contest, 1):
+        row.rank = rank
+    return Experiment(name, namespace, objective, rows)
+
+
+_SORT_KEYS: dict[str, Callable[[Row], Any]] = {
+    "name": lambda row: natural(row.trial.name),
+    "experiment": lambda row: natural(row.trial.experiment),
+    "status": lambda row: STATUSES.index(row.status),
+    "start_time": lambda row: row.trial.start_ns or None,
+    "update_time": lambda row: row.trial.updated_ns or None,
+    "rank": lambda row: row.rank,
+}
+
+
+def _sorted(rows: list[Row], query: Query) -> list[Row]:
+    """In either direction, numbers come first, then text, then trials with no value."""
+    column = Column.parse(query.sort_field)
+    key = (lambda row: column.of(row.trial)) if column else _SORT_KEYS[query.sort_field]
+    rows.sort(key=lambda row: (row.trial.name, row.trial.id))  # so that pages never overlap
+    numbers, texts, missing = [], [], []
+    for row in rows:
+        if (value := key(row)) is None:
+            missing.append(row)
+        elif isinstance(value, str):
+            texts.append((value, row))
+        else:
+            numbers.append((value, row))
+    ordered = (
+        sorted(group, key=lambda pair: pair[0], reverse=query.sort.startswith("-"))
+        for group in (numbers, texts)
+    )
+    return [row for group in ordered for _, row in group] + missing

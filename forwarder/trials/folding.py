@@ -1,0 +1,95 @@
+"""Works a run of news into the trials' records and curves."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+import msgspec
+
+from forwarder.model import Sample, TrialUpdate
+from forwarder.trials.curves import BLOCK_POINTS, pack_samples
+from forwarder.trials.database import Database
+from forwarder.trials.identity import Identity, pod_trial_id
+from forwarder.trials.record import Trial
+
+MAX_METRICS = 2000
+MAX_NAME_LENGTH = 1024
+
+Warn = Callable[[str, str], None]
+
+
+class Entry(msgspec.Struct, array_like=True):
+    """One batch of the metric journal, with its trial worked out. It is stored."""
+
+    identity: Identity
+    heard_ns: int
+    samples: list[Sample]
+    update: TrialUpdate | None
+
+    @property
+    def starts_trial(self) -> bool:
+        """Any pod may end or print a traceback. That alone does not make it a trial."""
+        update = self.update
+        if self.samples or (update and update.params):
+            return True
+        return bool(self.identity.expected and update and (update.status or update.error))
+
+
+def fold(database: Database, entries: Iterable[Entry], warn: Warn) -> None:
+    by_trial: dict[str, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        by_trial[entry.identity.id].append(entry)
+    # Plain pods go first, as one of them may turn out below to belong to a Katib trial.
+    for id, news in sorted(by_trial.items(), key=lambda item: item[1][0].identity.kind != "pod"):
+        trial = database.trial(id)
+        if trial is None and not any(entry.starts_trial for entry in news):
+            continue
+        trial = trial or Trial.of(news[0].identity)
+        if trial.kind == "katib":
+            _adopt_pods(database, trial, {entry.identity.pod_uid for entry in news})
+        _fold_trial(database, trial, news, warn)
+        database.put(trial, news[-1].heard_ns)
+
+
+def _adopt_pods(database: Database, trial: Trial, pod_uids: set[str]) -> None:
+    """Takes over what its pods wrote before the API server said whose they were."""
+    for uid in pod_uids:
+        if early := database.trial(pod_trial_id(uid)):
+            trial.absorb(early)
+            database.delete(early.id, heir=trial.id)
+
+
+def _fold_trial(database: Database, trial: Trial, news: list[Entry], warn: Warn) -> None:
+    by_run: dict[str, dict[str, list[Sample]]] = defaultdict(lambda: defaultdict(list))
+    identity = None
+    for entry in news:
+        if entry.identity is not identity:
+            identity = entry.identity
+            member, by_name = trial.join(identity), by_run[identity.prefix]
+        if samples := entry.samples:
+            trial.note_samples(member, samples[0].time_ns, samples[-1].time_ns)
+            for sample in samples:
+                by_name[sample.name].append(sample)
+        if entry.update:
+            trial.apply(member, entry.update, entry.heard_ns)
+    if not trial.start_ns and any(m.status != "PENDING" for m in trial.members.values()):
+        trial.note_start(news[0].heard_ns)
+    for prefix, by_name in by_run.items():
+        for name, samples in by_name.items():
+            _extend_curve(database, trial, prefix + name, samples, warn)
+
+
+def _extend_curve(
+    database: Database, trial: Trial, name: str, samples: list[Sample], warn: Warn
+) -> None:
+    known = trial.metrics.get(name)
+    if known is None and (len(trial.metrics) >= MAX_METRICS or len(name) > MAX_NAME_LENGTH):
+        warn(
+            "too_many_metrics",
+            f"trial {trial.name} has over {MAX_METRICS} metrics, or a name of over "
+            f"{MAX_NAME_LENGTH} characters. The trial table leaves those out; sinks get them",
+        )
+        return
+    for start in range(0, len(samples), BLOCK_POINTS):
+        block, summary = pack_samples(samples[start : start + BLOCK_POINTS])
+        database.append(trial.id, name, block, is_first=known is None)
+        known = trial.metrics[name] = known.merged(summary) if known else summary

@@ -1,0 +1,105 @@
+"""What one node can be asked about its trials, by its own routes or by a peer.
+
+Peers of other versions exchange these types: add fields only with defaults.
+"""
+
+import time
+from typing import Protocol
+
+import msgspec
+
+from forwarder.kube.cluster import Cluster
+from forwarder.trials.curves import Point
+from forwarder.trials.objective import own_objective
+from forwarder.trials.record import Trial
+from forwarder.trials.status import infer_statuses
+from forwarder.trials.table import TrialTable
+
+_MAX_POINTS = 300_000  # in one answer; its curves share them
+_MIN_POINTS = 4
+
+
+class Survey(msgspec.Struct, frozen=True, tag="survey", kw_only=True):
+    """Asks for every trial, each cut down to what filtering and sorting it takes."""
+
+    experiment: str | None = None
+    params: tuple[str, ...] = ()
+    metrics: tuple[str, ...] = ()
+    search: str = ""
+
+
+class Lookup(msgspec.Struct, frozen=True, tag="lookup", kw_only=True):
+    """Asks for whole trials and, with `points`, their curves: those named, or all."""
+
+    ids: list[str]
+    points: int = 0
+    curves: tuple[str, ...] = ()
+
+
+class Answer(msgspec.Struct, kw_only=True):
+    instance: str = ""  # tells that two addresses lead to one forwarder
+    trials: list[Trial] = []
+    matches: set[str] = set()  # ids of the trials that hold every word of `search`
+    curves: dict[str, dict[str, list[Point]]] = {}
+
+
+class Silence(msgspec.Struct):
+    node: str
+    error: str
+
+
+Question = Survey | Lookup
+
+
+class Nodes(Protocol):
+    def ask(self, question: Question) -> tuple[list[Answer], list[Silence]]: ...
+
+
+class LocalNode:
+    def __init__(self, table: TrialTable, instance: str, cluster: Cluster | None) -> None:
+        self._table, self._instance, self._cluster = table, instance, cluster
+
+    def answer(self, question: Question) -> Answer:
+        answer = self._survey(question) if isinstance(question, Survey) else self._look_up(question)
+        answer.instance, now = self._instance, time.time_ns()
+        for trial in answer.trials:
+            infer_statuses(trial, now, self._cluster)
+        return answer
+
+    def _survey(self, survey: Survey) -> Answer:
+        answer, words = Answer(), survey.search.casefold().split()
+        for trial in self._table.trials(survey.experiment):
+            if words and all(map(_searchable(trial).__contains__, words)):
+                answer.matches.add(trial.id)
+            params, metrics = trial.params, trial.metrics
+            wanted = (*survey.metrics, own_objective(trial) or "")
+            trial.metrics = {name: metrics[name] for name in wanted if name in metrics}
+            trial.params = {name: params[name] for name in survey.params if name in params}
+            trial.folders = []
+            for member in trial.members.values():
+                member.traceback = member.cause = ""
+            answer.trials.append(trial)
+        return answer
+
+    def _look_up(self, lookup: Lookup) -> Answer:
+        answer = Answer(trials=self._table.find(lookup.ids))
+        if not lookup.points:
+            return answer
+        wanted = [
+            (trial.id, name, summary.count)
+            for trial in answer.trials
+            for name, summary in trial.metrics.items()
+            if not lookup.curves or name in lookup.curves
+        ]
+        limit = max(lookup.points, _MIN_POINTS)
+        if sum(min(count, limit) for *_, count in wanted) > _MAX_POINTS:
+            limit = max(_MAX_POINTS // len(wanted), _MIN_POINTS)
+        for id, name, _ in wanted:
+            answer.curves.setdefault(id, {})[name] = self._table.curve(id, name, limit)
+        return answer
+
+
+def _searchable(trial: Trial) -> str:
+    places = (f"{member.pod} {member.node}" for member in trial.members.values())
+    params = (f"{name}={value}" for name, value in trial.params.items())
+    return " ".join((trial.name, trial.experiment, trial.namespace, *places, *params)).casefold()

@@ -1,0 +1,67 @@
+"""What makes one trial better than another: declared by Katib or Ray, or else guessed."""
+
+import math
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from forwarder.trials.record import Goal, Trial
+
+_WORDS = re.compile(r"[A-Z]?[a-z]+\d?|[A-Z]+(?![a-z])\d?")
+_LOWER = {"loss", "error", "err", "mse", "rmse", "mae", "nll", "perplexity", "ppl", "wer", "cer"}
+_HIGHER = {
+    *("accuracy", "acc", "auc", "f1", "r2", "map", "iou", "miou", "dice", "bleu", "rouge"),
+    *("precision", "recall", "reward", "return", "score"),
+}
+_HELD_OUT = {"val", "valid", "validation", "eval", "evaluation", "test", "dev"}
+
+
+class Objective(NamedTuple):
+    metric: str
+    goal: Goal
+    declared: bool
+
+
+@lru_cache(maxsize=4096)
+def _preference(name: str) -> tuple[int, int, int, str]:
+    """Least for the likeliest objective: on held-out data, a loss, and plainly named."""
+    words = {word.lower() for word in _WORDS.findall(name)}
+    kind = 0 if words & _LOWER else 1 if words & _HIGHER else 2
+    return 2 if kind == 2 else int(not words & _HELD_OUT), kind, len(name), name
+
+
+def guess_goal(name: str) -> Goal:
+    return "maximize" if _preference(name)[1] == 1 else "minimize"
+
+
+def own_objective(trial: Trial) -> str | None:
+    if trial.objective:
+        return trial.objective
+    name = min(trial.metrics, key=_preference, default=None)
+    return name if name is not None and _preference(name)[1] < 2 else None
+
+
+def shared_objective(
+    trials: Iterable[Trial], metric: str | None, goal: Goal | None
+) -> Objective | None:
+    """Of one experiment's trials. `metric` and `goal` are the user's choice, if any."""
+    guesses = set()
+    for trial in trials:
+        if trial.objective and metric in (None, trial.objective):
+            return Objective(
+                trial.objective, goal or trial.goal or guess_goal(trial.objective), True
+            )
+        guesses.add(own_objective(trial))
+    metric = metric or min(filter(None, guesses), key=_preference, default=None)
+    return Objective(metric, goal or guess_goal(metric), False) if metric else None
+
+
+def score(trial: Trial, objective: Objective | None) -> float | None:
+    """As each tuner does by default: Katib takes a trial's best value, and Ray its last."""
+    if objective is None or (summary := trial.metrics.get(objective.metric)) is None:
+        return None
+    value = summary.latest
+    if trial.kind == "katib":
+        value = summary.least if objective.goal == "minimize" else summary.greatest
+    return None if math.isnan(value) else value

@@ -1,0 +1,118 @@
+"""Filters and orders of the trial list, as users write them."""
+
+import math
+import operator
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self, get_args
+
+from forwarder.errors import UsageError
+from forwarder.model import TrialStatus
+from forwarder.trials.record import Goal, Trial
+
+STATUSES: tuple[TrialStatus, ...] = get_args(TrialStatus)
+SORTS = ("name", "experiment", "status", "start_time", "update_time", "rank")
+
+_OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
+    "<=": operator.le,
+    ">=": operator.ge,
+    "!=": operator.ne,
+    "=": operator.eq,
+    "<": operator.lt,
+    ">": operator.gt,
+}
+_CONDITION = re.compile(rf"(.+?)\s*({'|'.join(_OPERATORS)})\s*(.*)", re.DOTALL)
+_DIGITS = re.compile(r"[0-9]+")
+
+
+class Column(NamedTuple):
+    """`params.NAME` or `metrics.NAME`."""
+
+    group: str
+    name: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        group, _, name = text.partition(".")
+        return cls(group, name) if name and group in ("params", "metrics") else None
+
+    def of(self, trial: Trial) -> float | str | None:
+        if self.group == "params":
+            return comparable(trial.params.get(self.name))
+        summary = trial.metrics.get(self.name)
+        return None if summary is None else comparable(summary.latest)
+
+
+class Condition(NamedTuple):
+    column: Column
+    operator: str
+    value: float | str | None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = _CONDITION.fullmatch(text.strip())
+        if not match or not (column := Column.parse(match[1])):
+            raise UsageError(
+                f"cannot filter by {text!r}; write a condition such as metrics.loss<0.3 or "
+                f"params.optimizer=adam, with one of {' '.join(_OPERATORS)}"
+            )
+        return cls(column, match[2], comparable(match[3]))
+
+    def holds(self, trial: Trial) -> bool:
+        value = self.column.of(trial)
+        if value is None or type(value) is not type(self.value):
+            return value is not None and self.operator == "!="
+        return _OPERATORS[self.operator](value, self.value)
+
+
+def comparable(value: Any) -> float | str | None:
+    """Katib's assignments are all text, so text that reads as a number counts as one."""
+    if value is None:
+        return None
+    if isinstance(value, bool):
+        return str(value).lower()
+    try:
+        number = float(value)
+    except (ValueError, OverflowError):
+        return str(value).casefold()
+    return "nan" if math.isnan(number) else number
+
+
+def natural(text: str) -> str:
+    """Sorts `run-2` before `run-10`."""
+    return _DIGITS.sub(lambda digits: digits[0].zfill(20), text.casefold())
+
+
+@dataclass
+class Query:
+    experiment: str | None = None
+    namespace: str | None = None
+    statuses: list[str] = field(default_factory=list)
+    search: str = ""
+    conditions: list[Condition] = field(default_factory=list)
+    sort: str = "start_time"  # with a leading `-`, descending
+    objective: str | None = None
+    goal: Goal | None = None
+
+    def __post_init__(self) -> None:
+        self.statuses = [status.upper() for each in self.statuses for status in each.split(",")]
+        if unknown := [status for status in self.statuses if status not in STATUSES]:
+            raise UsageError(f"{unknown[0]!r} is not a status; use {', '.join(STATUSES)}")
+        if self.sort_field not in SORTS and not Column.parse(self.sort_field):
+            raise UsageError(
+                f"cannot sort by {self.sort!r}; use {', '.join(SORTS)}, params.NAME or "
+                "metrics.NAME, with a leading - to reverse"
+            )
+        if self.goal not in (None, *get_args(Goal)):
+            raise UsageError(f"the goal is {self.goal!r}; use minimize or maximize")
+
+    @property
+    def sort_field(self) -> str:
+        return self.sort.removeprefix("-")
+
+    def names_in(self, group: str) -> tuple[str, ...]:
+        """The parameters or metrics that it takes to answer."""
+        columns = [Column.parse(self.sort_field), *(each.column for each in self.conditions)]
+        columns.append(Column("metrics", self.objective) if self.objective else None)
+        return tuple(column.name for column in columns if column and column.group == group)

@@ -1,0 +1,40 @@
+"""A trial's status, from those of its members."""
+
+from forwarder.formats.times import SECOND
+from forwarder.kube.cluster import Cluster
+from forwarder.model import TrialStatus
+from forwarder.trials.record import Member, Trial
+
+SILENT_AFTER_NS = 600 * SECOND
+_PRECEDENCE: tuple[TrialStatus, ...] = ("RUNNING", "PENDING", "FAILED", "STOPPED", "SUCCEEDED")
+_ENDED_PHASES: dict[str, TrialStatus] = {"Succeeded": "SUCCEEDED", "Failed": "FAILED"}
+
+
+def infer_statuses(trial: Trial, now_ns: int, cluster: Cluster | None) -> None:
+    """Fills in those that nobody told us. Only the member's own node can do that."""
+    for member in trial.members.values():
+        if member.status is not None:
+            continue
+        if cluster and member.pod_uid and (pod := cluster.pod(member.pod_uid)):
+            otherwise: TrialStatus = "UNKNOWN" if pod.deleted else "RUNNING"
+            member.status = _ENDED_PHASES.get(pod.phase, otherwise)
+        else:
+            silent = now_ns - max(member.last_ns, member.error_ns) > SILENT_AFTER_NS
+            member.status = "UNKNOWN" if silent else "RUNNING"
+
+
+def status_of(trial: Trial) -> TrialStatus:
+    members = list(trial.members.values())
+    if len(members) == 1:
+        return members[0].status or "UNKNOWN"
+    deciding = [m for m in members if m.primary] or [m for m in members if m.last_ns] or members
+    statuses = {member.status for member in deciding if not _was_retried(member, deciding)}
+    return next((status for status in _PRECEDENCE if status in statuses), "UNKNOWN")
+
+
+def _was_retried(member: Member, others: list[Member]) -> bool:
+    """Another pod began only after this one's last sign of life, and so speaks for it."""
+    if member.status == "RUNNING":
+        return False
+    ended = member.last_ns or member.told_ns
+    return any(other.first_ns > ended and other.pod_uid != member.pod_uid for other in others)

@@ -1,0 +1,143 @@
+"""This node's trials. One thread adds to it, and any may read.
+
+News that trickles in is only noted, one row for each call, and is folded into records and curves
+when enough has gathered or somebody looks. So a slow stream costs little, and nothing waits in
+memory alone.
+"""
+
+import logging
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from forwarder.errors import ForwarderError
+from forwarder.trials.curves import Point
+from forwarder.trials.database import Database, decode_trial
+from forwarder.trials.folding import Entry, Warn, fold
+from forwarder.trials.record import Trial
+from forwarder.trials.settings import TrialsConfig
+
+log = logging.getLogger("forwarder")
+
+_FOLD_AT = 20_000  # samples
+_ENTRY_WEIGHT = 10  # an entry takes the memory of about that many samples
+_UPDATE_WEIGHT = 40
+_SCAN_ROWS = 200
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_entries = msgspec.msgpack.Decoder(list[Entry]).decode
+
+T = TypeVar("T")
+
+
+class TrialTable:
+    def __init__(self, path: Path, journal_id: str, config: TrialsConfig, warn: Warn) -> None:
+        self._path, self._journal_id, self._config, self._warn = path, journal_id, config, warn
+        self._lock = threading.Lock()
+        self._database: Database | None = None
+        self._news: list[Entry] = []
+        self._weight = 0
+        self.through = 0  # the journal's number for the first sample that is not here
+        self._use(lambda database: None)
+
+    def add(self, entries: list[Entry], through: int) -> None:
+        """All of them or, if it raises, none."""
+        weight = sum(
+            len(entry.samples) + (_UPDATE_WEIGHT if entry.update else _ENTRY_WEIGHT)
+            for entry in entries
+        )
+
+        def add(database: Database) -> None:
+            if self._weight + weight >= _FOLD_AT:
+                self._fold(database, entries, through)
+                return
+            database.add_news(_encode(entries), through)
+            self._news += entries
+            self._weight += weight
+            self.through = through
+
+        self._use(add)
+
+    def trials(self, experiment: str | None = None) -> Iterator[Trial]:
+        """A few rows at a time, so that a long list neither fills memory nor holds up `add`."""
+        self._catch_up()
+        after = 0
+
+        def read(database: Database) -> list[tuple[int, bytes]]:
+            return database.records(experiment, after, _SCAN_ROWS)
+
+        while rows := self._use(read):
+            after = rows[-1][0]
+            yield from (decode_trial(record) for _, record in rows)
+
+    def find(self, ids: list[str]) -> list[Trial]:
+        self._catch_up()
+        return self._use(lambda database: [t for id in ids if (t := database.trial(id))])
+
+    def curve(self, id: str, metric: str, limit: int) -> list[Point]:
+        return self._use(lambda database: database.curve(id, metric, limit))
+
+    def close(self) -> None:
+        with self._lock:
+            if self._database:
+                self._database.close()
+
+    def _catch_up(self) -> None:
+        try:
+            self._use(lambda db: self._fold(db, [], self.through) if self._news else None)
+        except ForwarderError as error:  # on a full disk, what is stored can still be shown
+            self._warn("table_behind", str(error))
+
+    def _fold(self, database: Database, entries: list[Entry], through: int) -> None:
+        config = self._config
+        with database.transaction():
+            database.clear_news(self._journal_id, through)
+            fold(database, self._news + entries, self._warn)
+            dropped = database.enforce_limits(config.max_trials, config.max_size)
+        self._news, self._weight, self.through = [], 0, through
+        if dropped:
+            log.debug("the trial table is full, and dropped its %d oldest trials", dropped)
+
+    def _use(self, work: Callable[[Database], T]) -> T:
+        with self._lock:
+            try:
+                try:
+                    return work(self._database or self._open())
+                except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
+                    if type(error) not in _DAMAGE:
+                        raise
+                    self._set_aside(error)
+                    return work(self._open())
+            except (sqlite3.Error, OSError) as error:
+                raise ForwarderError(
+                    f"cannot use {self._path} ({error}); check its permissions and free space"
+                ) from None
+
+    def _open(self) -> Database:
+        database = self._database = Database(self._path)
+        self.through = database.progress(self._journal_id)
+        self._news = [entry for row in database.news() for entry in _decode_entries(row)]
+        self._fold(database, [], self.through)
+        return database
+
+    def _set_aside(self, error: Exception) -> None:
+        """The table is only a view of the metrics, so its loss must not stop their delivery."""
+        if self._database:
+            self._database.close()
+        self._database = None
+        aside = self._path.with_suffix(".damaged")
+        self._path.replace(aside)
+        Path(f"{self._path}-wal").unlink(missing_ok=True)
+        self._warn(
+            "table_damaged",
+            f"the trial table is damaged ({error}), and starts again empty. "
+            f"The old one is {aside}; check the disk",
+        )
+
+
+# A plain DatabaseError is corruption. Its subclasses are a full disk, a closed file and the like.
+_DAMAGE = (sqlite3.DatabaseError, msgspec.DecodeError, msgspec.ValidationError)

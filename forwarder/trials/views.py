@@ -1,0 +1,71 @@
+"""Trials, experiments and curves as users see them in JSON."""
+
+from collections import Counter
+from typing import Any
+
+from forwarder.formats.json_lines import json_number
+from forwarder.formats.times import SECOND, format_time
+from forwarder.trials.catalog import Experiment, Row
+from forwarder.trials.curves import NO_STEP, Point
+from forwarder.trials.record import Trial
+from forwarder.trials.status import status_of
+
+
+def _time(time_ns: int) -> str | None:
+    return format_time(time_ns) if time_ns else None
+
+
+def _value(value: Any) -> Any:
+    return json_number(value) if isinstance(value, float) else value
+
+
+def trial_view(trial: Trial, row: Row | None) -> dict[str, Any]:
+    members, metrics = trial.members.values(), sorted(trial.metrics.items())
+    return {
+        "id": trial.id,
+        "name": trial.name,
+        "experiment": trial.experiment,
+        "namespace": trial.namespace or None,
+        "kind": trial.kind,
+        "source": trial.source,
+        "status": status_of(trial),
+        "params": {name: _value(value) for name, value in trial.params.items()},
+        "metrics": {name: json_number(summary.latest) for name, summary in metrics},
+        "min": {name: json_number(summary.least) for name, summary in metrics},
+        "max": {name: json_number(summary.greatest) for name, summary in metrics},
+        "step": max((each.step for _, each in metrics if each.step is not None), default=None),
+        "score": _value(row.score) if row else None,
+        "rank": row.rank if row else None,
+        "error": trial.error,
+        "start_time": _time(trial.start_ns),
+        "update_time": _time(trial.updated_ns),
+        "pods": sorted({member.pod for member in members if member.pod}),
+        "nodes": sorted({member.node for member in members if member.node}),
+    }
+
+
+def experiment_view(experiment: Experiment) -> dict[str, Any]:
+    rows, objective = experiment.rows, experiment.objective
+    best = next((row for row in rows if row.rank == 1), None)
+    return {
+        "name": experiment.name,
+        "namespace": experiment.namespace or None,
+        "kinds": sorted({row.trial.kind for row in rows}),
+        "trials": len(rows),
+        "statuses": dict(Counter(row.status for row in rows)),
+        "objective": objective._asdict() if objective else None,
+        "best": best
+        and {"id": best.trial.id, "name": best.trial.name, "score": _value(best.score)},
+        "update_time": _time(max(row.trial.updated_ns or row.trial.start_ns for row in rows)),
+    }
+
+
+def curves_view(curves: dict[str, list[Point]]) -> dict[str, Any]:
+    return {
+        name: {
+            "time": [time_ns / SECOND for time_ns, _, _ in points],
+            "step": [None if step == NO_STEP else step for _, step, _ in points],
+            "value": [json_number(value) for *_, value in points],
+        }
+        for name, points in sorted(curves.items())
+    }
