@@ -6,6 +6,7 @@ TF1's merged summaries put scalars and images in one Event, so a large one canno
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from forwarder.formats.protobuf_fields import bytes_field
 from forwarder.formats.tfrecord import Read
 
 MAX_KEPT = 8 << 20
@@ -50,10 +51,7 @@ class _Reducer:
                         values.append(self._keep(value))
         if not values:
             return b""
-        summary = b"".join(values)
-        return b"".join(
-            (*numbers, bytes([_SUMMARY << 3 | _DELIMITED]), _encode(len(summary)), summary)
-        )
+        return b"".join(numbers) + bytes_field(_SUMMARY, b"".join(values))
 
     def _is_media(self, value: _Field) -> bool:
         return value.end - value.body > _LARGE_VALUE and any(
@@ -98,9 +96,3 @@ def _decode(data: bytes, start: int) -> tuple[int, int]:
         if byte < 0x80:
             return number, start + index + 1
     raise Unreadable("it is not an Event")
-
-
-def _encode(number: int) -> bytes:
-    return (
-        bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _encode(number >> 7)
-    )

@@ -4,6 +4,7 @@ from typing import Annotated
 from forwarder.follow.lines import LinesConfig
 from forwarder.plugin import Duration, doc
 from forwarder.settings import Rule
+from forwarder.sources.containers.volumes import VolumesConfig
 
 
 class ContainersConfig(LinesConfig, frozen=True, kw_only=True):
@@ -16,3 +17,6 @@ class ContainersConfig(LinesConfig, frozen=True, kw_only=True):
     metadata_wait: Annotated[
         Duration, doc("How long a new container's lines wait for the API server's labels.")
     ] = Duration(3)
+    volumes: Annotated[VolumesConfig, doc("Reading metrics from files inside pods.")] = (
+        VolumesConfig()
+    )

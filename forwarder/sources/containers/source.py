@@ -10,9 +10,11 @@ from forwarder.follow.lines import SavedLog
 from forwarder.follow.turns import Turns
 from forwarder.kube.pods import Pod
 from forwarder.plugin import Source, SourceContext
+from forwarder.settings import Selection
 from forwarder.sources.containers.container_log import LOG_PREFIX, REREAD_PREFIX, ContainerLog
 from forwarder.sources.containers.layout import LogName, instances_in, is_pod_folder, subfolders
 from forwarder.sources.containers.settings import ContainersConfig
+from forwarder.sources.containers.volumes import PodVolumes
 from forwarder.tail.rotated_names import FolderIndex
 from forwarder.tail.sequence import explain
 from forwarder.tail.watcher import Watcher
@@ -49,6 +51,10 @@ class ContainersSource(Source[ContainersConfig]):
             cleanup.callback(self._watcher.stop)
             if self._cluster:
                 cleanup.callback(self._cluster.subscribe(self._changed_pods.append))
+            if self._cluster and self.config.volumes.enabled:
+                rules = Selection(include=self.config.include, exclude=self.config.exclude)
+                volumes = PodVolumes(self.config.volumes, self.context, rules.selects)
+                cleanup.enter_context(volumes.running())
             self.turns.run()
 
     def close(self) -> None:

@@ -1,0 +1,79 @@
+"""Follows one target of one pod, once its volume has been found."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+import msgspec
+
+from forwarder.follow.events import EventFollower
+from forwarder.follow.follower import Follower
+from forwarder.follow.metric_file import MetricFileFollower
+from forwarder.follow.pace import Pace
+from forwarder.formats.events import is_event_file
+from forwarder.formats.metric_lines import MetricRequest
+from forwarder.kube.pods import Pod
+from forwarder.kube.volumes import Location
+from forwarder.model import Origin
+from forwarder.plugin import SourceContext
+from forwarder.sources.containers.volumes_owners import Ownership
+from forwarder.sources.containers.volumes_targets import Target, part_inside, targets
+from forwarder.tail.folders import ConfinedFolder, Listing
+from forwarder.tail.folders.base import MAX_DEPTH
+
+
+class PodFolder(ConfinedFolder):
+    """Lists only what is this pod's, and is not read for another of its targets."""
+
+    def __init__(self, at: Location, target: Target, pod: Pod, owner: Ownership | None) -> None:
+        super().__init__(at.root, at.inside, sub_path=at.sub_path, mount_path=at.mount_path)
+        self.problems: list[str] = []
+        self._kind, self._owner = target.kind, owner
+        inner = (part_inside(other, target) for other in targets(pod) if other != target)
+        self._left_out = [path for path in inner if path]
+
+    def walk(
+        self, wanted: Callable[[str], bool] = lambda name: True, max_depth: int = MAX_DEPTH
+    ) -> Listing:
+        listing = super().walk(
+            lambda name: wanted(name) or (self._owner is not None and is_event_file(name)),
+            max_depth,
+        )
+        self.problems = listing.problems
+        files = listing.files
+        for path in self._left_out:
+            files = [info for info in files if not PurePosixPath(info.path).is_relative_to(path)]
+        if self._owner and self._kind == "ray":
+            files = [i for i in self._owner.ray_files(files) if wanted(i.path.rpartition("/")[2])]
+        elif self._owner and (len(files) != 1 or files[0].path):
+            files = self._owner.event_files(files)
+        return replace(listing, files=files)
+
+
+def make_follower(
+    folder: PodFolder,
+    at: Location,
+    target: Target,
+    pod: Pod,
+    origin: Origin,
+    context: SourceContext,
+    key: str,
+    pace: Pace,
+) -> Follower:
+    if target.kind == "tfevents":
+        beside_ray = target.container is None and any(t.kind == "ray" for t in targets(pod))
+        return EventFollower(folder, origin, context, key, pace=pace, leaves_out_ray=beside_ray)
+    if target.kind == "ray":
+        from forwarder.follow.ray import RayFollower
+
+        return RayFollower(folder, origin, context, f"{key}ray")
+    assert pod.katib is not None
+    return MetricFileFollower(
+        folder,
+        msgspec.structs.replace(origin, path=folder.location),
+        MetricRequest.for_trial(pod.katib),
+        context,
+        key,
+        pace=pace,
+        since_ns=pod.start_ns if at.shared else 0,
+    )
