@@ -1,12 +1,13 @@
 """Calls to Katib's DB manager and early stopping service: plaintext gRPC, as Katib serves them."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import grpc
 
 from forwarder.formats.times import format_time, parse_time
-from forwarder.plugin import Retry
+from forwarder.plugin import Rejected, Retry
 from forwarder.sinks.katib.messages import MESSAGES, PACKAGE
 
 UNAVAILABLE = "unavailable"
@@ -17,6 +18,11 @@ _YEAR_ONE = "0001-01-01T00:00:00Z"
 _TIMEOUT = 30.0
 # The DB manager does not cancel its INSERT, which may still land after we gave up on it.
 _SETTLE_AFTER_TIMEOUT = 5.0
+# Katib gives every database error the same status. These are MySQL's and Postgres's for a name
+# that is too long, or outside the table's character set.
+_is_about_a_name = re.compile(
+    r"Error (1267|1366|1406|3988)|too long for|invalid byte sequence|has no equivalent"
+).search
 _CHANNEL_OPTIONS = [
     ("grpc.enable_http_proxy", 0),  # a proxy set for Cloud Logging cannot reach a Service
     ("grpc.service_config_disable_resolution", 1),
@@ -62,6 +68,11 @@ class _Service:
             return call(request, timeout=timeout)
         except grpc.RpcError as error:
             code = error.code()
+            if _is_about_a_name(error.details() or ""):
+                raise Rejected(
+                    f"Katib's database cannot store a name ({error.details()}); "
+                    f"use at most {MAX_NAME_LENGTH} characters, from its character set"
+                ) from None
             if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
                 self.close()  # the connection may lead to a pod that is gone
             raise Retry(
@@ -77,7 +88,7 @@ class _Service:
 
 
 class DbManager(_Service):
-    """For one thread. Every failure is a `Retry`; after one, the rows may or may not be there."""
+    """For one thread. After a `Retry`, the rows may or may not be there."""
 
     service = "DBManager"
     advice = "check the address, and that katib-db-manager and its database are running"

@@ -61,7 +61,8 @@ def report_samples(
             raise UsageError(f"Katib takes names of 1 to {MAX_NAME_LENGTH} characters: '{name}'")
     found = _gather(names, batches)
     chosen = {name: _choose(name, found) for name in names}
-    database, before = DbManager(address), {}
+    database = DbManager(address)
+    before: dict[str, int] = {}
 
     def attempt() -> int:
         rows: list[Row] = []
