@@ -253,11 +253,14 @@ class Api:
             if connection:
                 connection.close()
 
-    def _token(self) -> str | None:
+    def _token(self) -> str:
         try:
-            return self._credentials.token()
+            token = str(self._credentials.token() or "").strip()
         except ForwarderError as error:
             raise ApiError(0, str(error)) from None
+        if not (token.isascii() and token.isprintable()):  # http.client's own error would quote it
+            raise ApiError(0, "the API server's token holds odd characters; check the kubeconfig")
+        return token
 
     def _connect(self) -> HTTPConnection:
         host, port = self._url.hostname or "", self._url.port

@@ -68,6 +68,7 @@ def parse_pod(raw: Object, chosen: Sequence[str] = (), earlier: Pod | None = Non
         chosen_annotations=wanted,
         containers=_containers(raw, volumes, earlier.containers if earlier else {}),
         volumes=volumes,
+        hostname=spec.get("hostname", ""),
         ip=status.get("podIP", ""),
         host_network=bool(spec.get("hostNetwork")),
         qos=status.get("qosClass", ""),

@@ -67,6 +67,7 @@ class Pod(msgspec.Struct, frozen=True, kw_only=True):
     chosen_annotations: dict[str, str] = {}  # the latter alone, for records
     containers: dict[str, Container] = {}  # init and ephemeral ones too
     volumes: dict[str, Volume] = {}
+    hostname: str = ""  # only if its spec sets one
     ip: str = ""
     host_network: bool = False
     qos: str = ""  # `Guaranteed`, `Burstable` or `BestEffort`

@@ -57,10 +57,13 @@ class OwnCluster:
         if os.geteuid() != 0 or not (TOOLS / "kubelet").exists():
             pytest.skip("run tests/cluster/setup.sh and the tests as root, or set KIND_CLUSTER")
         name = os.environ.get("CLUSTER_NAME", "forwarder-test")
-        # Small and often, so that a test sees many real rotations.
-        rotation = {"LOG_MAX_SIZE": "1Mi", "LOG_MONITOR_INTERVAL": "3s"}
-        settings = [f"{key}={os.environ.get(key, value)}" for key, value in rotation.items()]
-        self._script = ["env", f"CLUSTER_NAME={name}", *settings, str(_HERE / "cluster.sh")]
+        # Logs are rotated at 1Mi, so that a test sees many real rotations.
+        self._script = [
+            "env",
+            f"CLUSTER_NAME={name}",
+            "LOG_MAX_SIZE=1Mi",
+            str(_HERE / "cluster.sh"),
+        ]
         self.kubeconfig = (
             Path(os.environ.get("CLUSTER_STATE_ROOT", CACHE / "state")) / name / "admin.conf"
         )

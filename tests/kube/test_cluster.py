@@ -3,14 +3,8 @@ import pytest
 from forwarder.errors import ForwarderError
 from forwarder.kube import cache
 from forwarder.kube import cluster as cluster_module
-from tests.support.kube_api import KubeApi, container_status, make_object, make_pod
+from tests.support.kube_api import container_status, make_object, make_pod
 from tests.support.programs import wait_for
-
-
-@pytest.fixture
-def api(tmp_path):
-    with KubeApi(tmp_path) as server:
-        yield server
 
 
 def uid(found):

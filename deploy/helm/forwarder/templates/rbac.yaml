@@ -35,9 +35,9 @@ rules:
     resources: [trials]
     verbs: [get]
   {{- if .Values.volumes.enabled }}
-  # From a claim to its folder on the node.
+  # From a claim to its folder on the node, and from a file there to the pod that wrote it.
   - apiGroups: [""]
-    resources: [persistentvolumeclaims, persistentvolumes]
+    resources: [persistentvolumeclaims, persistentvolumes, pods]
     verbs: [get]
   {{- end }}
   {{- if .Values.trainingJobs.enabled }}

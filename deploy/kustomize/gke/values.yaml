@@ -1,0 +1,3 @@
+# The chart's values that deploy/render.py makes this folder from.
+cloudLogging:
+  enabled: true
