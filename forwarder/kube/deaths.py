@@ -13,6 +13,12 @@ WHOLE_POD = ""  # in place of a container's ID in `Cluster.memory_peaks`
 
 _STOP_CODES = (128 + signal.SIGTERM, 128 + signal.SIGKILL)
 _STATUS_LOST = "ContainerStatusUnknown"  # comes with a made-up exit code
+_DISRUPTIONS = {
+    "EvictionByEvictionAPI": "Evicted",
+    "DeletionByTaintManager": "Evicted",
+    "TerminationByKubelet": "Evicted",
+    "PreemptionByScheduler": "Preempted",
+}
 _SECOND = 10**9
 _MAX_DETAIL = 1000
 
@@ -23,7 +29,7 @@ def death_record(
     """The time and payload of an ended instance's ERROR record. None if it did not die."""
     status = pod.containers.get(container) or Container(name=container)
     ended = status.exits.get(instance)
-    reason, detail = _cause(pod, status, instance)
+    reason, detail = _cause(cluster, pod, status, instance)
     if not reason:
         return None
     facts = {
@@ -45,18 +51,51 @@ def death_record(
     return _time(ended), {"severity": "ERROR", "message": message, **facts}
 
 
-def _cause(pod: Pod, status: Container, instance: int) -> tuple[str, str]:
+def _cause(cluster: Cluster, pod: Pod, status: Container, instance: int) -> tuple[str, str]:
     """The reason and Kubernetes' own words. No reason means a clean or a requested end."""
     ended = status.exits.get(instance)
-    if ended and ended.reason == OOM_KILLED:
+    # Not every runtime reports a child's kill, and some miss the container's own.
+    if ended and (
+        ended.reason == OOM_KILLED or cluster.oom_kills.get((pod.uid, ended.container_id))
+    ):
         return OOM_KILLED, ""
-    if pod.reason and instance >= status.restarts:
-        return pod.reason, pod.message
+    if (pod.reason or pod.disruption) and _ended_with_pod(pod, status, instance):
+        if pod.reason:
+            return pod.reason, pod.message
+        return _DISRUPTIONS.get(pod.disruption, pod.disruption), pod.disruption_message
     if ended is None or ended.code == 0:
         return "", ""
-    if pod.terminating and ended.code in _STOP_CODES:
+    if ended.code in _STOP_CODES and _was_told_to_stop(pod, status, instance):
         return "", ""
     return ended.reason or "Error", ended.message
+
+
+def _was_told_to_stop(pod: Pod, status: Container, instance: int) -> bool:
+    if status.sidecar and instance >= status.restarts and _main_work_is_over(pod):
+        return True
+    return (pod.terminating or pod.deleted) and _ended_with_pod(pod, status, instance)
+
+
+def _ended_with_pod(pod: Pod, status: Container, instance: int) -> bool:
+    """As against before it, which matters when a log is read late."""
+    ended = status.exits.get(instance)
+    if instance < status.restarts or (status.init and not status.sidecar and not _failed(ended)):
+        return False
+    # The kubelet's eviction can come before a deletion. Both times are cut to whole seconds.
+    if ended and ended.finished_ns and not pod.reason:
+        return ended.finished_ns >= pod.deletion_ns
+    return True
+
+
+def _failed(ended: Exit | None) -> bool:
+    return ended is None or ended.code != 0
+
+
+def _main_work_is_over(pod: Pod) -> bool:
+    main = (status for status in pod.containers.values() if not status.init)
+    return pod.finished or (
+        pod.restart_policy != "Always" and all(c.exits and not c.running for c in main)
+    )
 
 
 def _time(ended: Exit | None) -> int:

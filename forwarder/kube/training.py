@@ -1,5 +1,7 @@
 """Which pods train, and for which job, trial and replica, going by what controllers put on them."""
 
+from forwarder.errors import UsageError
+from forwarder.kube.cluster import Cluster
 from forwarder.kube.pods import METRICS_ANNOTATION, RAY_TUNE_ANNOTATION, TFEVENTS_ANNOTATION, Pod
 
 _TRIAL = "katib.kubeflow.org/trial"
@@ -25,6 +27,15 @@ _REPLICA_INDEXES = (
     "tf-replica-index",
     "batch.kubernetes.io/job-completion-index",
 )
+
+
+def require_cluster(cluster: Cluster | None) -> Cluster:
+    if cluster is None:
+        raise UsageError(
+            "it needs Kubernetes, which is off; run in a pod, or set kubernetes.kubeconfig and "
+            "kubernetes.node_name, or remove this source"
+        )
+    return cluster
 
 
 def is_training(pod: Pod) -> bool:
