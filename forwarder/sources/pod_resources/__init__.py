@@ -1,0 +1,198 @@
+"""The `pod_resources` source: each training pod's CPU, memory, network, disk and GPU use."""
+
+import os
+import threading
+import time
+from collections import deque
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from msgspec import field
+
+from forwarder.kube.deaths import WHOLE_POD
+from forwarder.kube.pods import Pod
+from forwarder.kube.training import is_training, require_cluster
+from forwarder.plugin import Duration, ForwarderError, Source, SourceConfig, SourceContext, doc
+from forwarder.settings import Rule
+from forwarder.sources.pod_resources.cgroups import Cgroups
+from forwarder.sources.pod_resources.gpus import Gpus, GpuUse
+from forwarder.sources.pod_resources.processes import Processes
+from forwarder.sources.pod_resources.silence import LastOutput
+from forwarder.sources.pod_resources.tracker import Tracker
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+_TICK = 1.0
+_HOUSEKEEPING_EVERY = 60.0
+_GPU_EVERY = 5.0
+_GPU_STALE_AFTER = 60.0
+_HOST = Path("/host")
+
+
+class PodResourcesConfig(SourceConfig, frozen=True, kw_only=True):
+    """Exports `training_pod_*` on `/metrics` for this node's training pods."""
+
+    extra_pods: Annotated[
+        list[Rule], doc("Other pods to measure, such as the training operator's.")
+    ] = field(default_factory=list)
+    exclude: Annotated[list[Rule], doc("Pods and containers not to measure.")] = field(
+        default_factory=list
+    )
+    keep_ended: Annotated[Duration, doc("How long an ended pod's series stay.")] = Duration(300)
+    cgroup_path: Annotated[
+        Path | None, doc("The node's cgroups. Unset: `/host/sys/fs/cgroup`, else `/sys/fs/cgroup`.")
+    ] = None
+    proc_path: Annotated[
+        Path | None,
+        doc("The node's /proc, for network and GPU. Unset: `/host/proc`, else `/proc`."),
+    ] = None
+
+
+class PodResourcesSource(Source[PodResourcesConfig]):
+    Config = PodResourcesConfig
+
+    def __init__(self, config: PodResourcesConfig, context: SourceContext) -> None:
+        super().__init__(config, context)
+        self._cluster = require_cluster(context.runtime.cluster)
+        self._cgroups = Cgroups(config.cgroup_path or _on_host("sys/fs/cgroup"))
+        self._processes = Processes(config.proc_path or _on_host("proc"))
+        self._tracker = Tracker(self._cgroups, self._processes, self._choose, config.keep_ended)
+        self._output = LastOutput(context)
+        self._changes: deque[Pod] = deque()
+        self._gpu_use: tuple[float, GpuUse] | None = None
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+
+    def _choose(self, pod: Pod) -> list[str]:
+        config, wanted = self.config, is_training(pod)
+        if not (wanted or config.extra_pods):
+            return []
+        origins = {name: pod.origin(self.context.name, name, None) for name in pod.containers}
+        return [
+            name
+            for name, origin in origins.items()
+            if (wanted or any(rule.matches(origin) for rule in config.extra_pods))
+            and not any(rule.matches(origin) for rule in config.exclude)
+        ]
+
+    def run(self) -> None:
+        if self.context.once:
+            return
+        self._cgroups.search()
+        threading.Thread(target=self._follow_gpus, name="gpus", daemon=True).start()
+        unsubscribe = self._cluster.subscribe(self._on_change)
+        try:
+            with self._lock:
+                self._tracker.update(self._cluster.pods(), time.time())
+            self._follow()
+        finally:
+            unsubscribe()
+
+    def _follow(self) -> None:
+        kept_house = time.monotonic()
+        unseen: set[str] = set()
+        while True:
+            with self._lock:
+                self._refresh(everything=False)
+                if time.monotonic() - kept_house >= _HOUSEKEEPING_EVERY:
+                    kept_house = time.monotonic()
+                    unseen = self._keep_house(unseen)
+            if not self.context.sleep(_TICK):
+                break
+        with self._lock:
+            self._keep_house(set())
+
+    def _on_change(self, pod: Pod) -> None:
+        # Read at once: a death is written, and the pod's cgroup removed, before the next tick.
+        has_exits = any(status.exits for status in pod.containers.values())
+        if has_exits and self._choose(pod) and (folder := self._cgroups.pod_folder(pod)):
+            self._raise_peak(pod.uid, WHOLE_POD, self._cgroups.peak(folder) or 0)
+        self._changes.append(pod)
+
+    def _raise_peak(self, uid: str, container_id: str, peak: int) -> None:
+        if peak > self._cluster.memory_peaks.get((uid, container_id), 0):
+            self._cluster.memory_peaks[uid, container_id] = peak
+
+    def _refresh(self, *, everything: bool) -> None:
+        now = time.time()
+        changed = [self._changes.popleft() for _ in range(len(self._changes))]
+        # Notices can overtake each other, so the cache has the last word.
+        self._tracker.update(
+            {pod.uid: self._cluster.pod(pod.uid) or pod for pod in changed}.values(), now
+        )
+        self._tracker.read(now, everything=everything)
+        for uid, usage in self._tracker.pods.items():
+            if usage.read_at == now:
+                self._raise_peak(uid, WHOLE_POD, usage.peak)
+                for container in usage.containers.values():
+                    for container_id, peak in container.peaks.items():
+                        self._raise_peak(uid, container_id, peak)
+                    for container_id, kills in container.oom_kills.items():
+                        self._cluster.oom_kills[uid, container_id] = kills
+
+    def _keep_house(self, unseen_before: set[str]) -> set[str]:
+        """Returns the running pods that have no cgroup. Twice in a row, that is no race."""
+        if self._cluster.synced:
+            self._output.save(self._tracker.pods)
+        for figures in (self._cluster.memory_peaks, self._cluster.oom_kills):
+            for key in [key for key in list(figures) if not self._may_be_asked_for(*key)]:
+                figures.pop(key, None)
+        unseen = {usage.pod.uid for usage in self._tracker.unseen()}
+        if unseen & unseen_before:
+            self.context.warn("no_cgroup", self._no_cgroups())
+        return unseen
+
+    def _may_be_asked_for(self, uid: str, container_id: str) -> bool:
+        if (pod := self._cluster.pod(uid)) is None:
+            return False
+        return container_id == WHOLE_POD or any(
+            container_id in (status.id, *(ended.container_id for ended in status.exits.values()))
+            for status in pod.containers.values()
+        )
+
+    def _no_cgroups(self) -> str:
+        return (
+            f"found no cgroups of pods under {self._cgroups.root}, so CPU, memory and disk figures "
+            "are missing; mount the node's /sys/fs/cgroup at /host/sys/fs/cgroup, "
+            "or set cgroup_path"
+        )
+
+    def _follow_gpus(self) -> None:
+        """Has a thread of its own, since a call to a failing GPU can hang."""
+        if gpus := Gpus.open(self._processes, self.context.warn):
+            while not self._closed.is_set():
+                self._gpu_use = time.monotonic(), gpus.read()
+                self._closed.wait(_GPU_EVERY)
+            gpus.close()
+
+    def series(self) -> list["Metric"]:
+        from forwarder.sources.pod_resources.series import families
+
+        read_at, gpu_use = self._gpu_use or (0.0, None)
+        if time.monotonic() - read_at > _GPU_STALE_AFTER:
+            gpu_use = None
+        with self._lock:
+            self._refresh(everything=True)
+            groups = list(self._tracker.by_name().values())
+            return families(groups, gpu_use, self._output, time.time())
+
+    def check(self) -> str:
+        self._cgroups.search()
+        if not self._cgroups.has_pods:
+            raise ForwarderError(self._no_cgroups())
+        self._processes.search()
+        network = "yes" if self._processes.has_pods else f"no pods in {self._processes.root}"
+        count = 0
+        if gpus := Gpus.open(self._processes, self.context.warn):
+            count = gpus.count()
+            gpus.close()
+        version = 2 if self._cgroups.is_v2 else 1
+        return f"cgroup v{version} at {self._cgroups.root}; network: {network}; GPUs: {count}"
+
+    def close(self) -> None:
+        self._closed.set()
+
+
+def _on_host(path: str) -> Path:
+    return _HOST / path if os.path.isdir(_HOST / path) else Path("/", path)

@@ -1,0 +1,58 @@
+"""What only the node's /proc tells: whose a process is, and the traffic of its network."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from forwarder.sources.pod_resources.cgroups import read_text
+
+# Unanchored, since a path is shown relative to the reader's own cgroup namespace.
+_POD_AND_CONTAINER = re.compile(r"pod([0-9a-f_-]{32,36})(?:\.slice)?/[a-z-]*([0-9a-f]{64})")
+
+
+class Owner(NamedTuple):
+    pod_uid: str
+    container_id: str
+
+
+class Traffic(NamedTuple):
+    received: int
+    transmitted: int
+
+
+class Processes:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._pid_by_pod: dict[str, int] = {}
+
+    @property
+    def has_pods(self) -> bool:
+        return bool(self._pid_by_pod)
+
+    def owner(self, pid: int) -> Owner | None:
+        for match in _POD_AND_CONTAINER.finditer(read_text(f"{self.root}/{pid}/cgroup") or ""):
+            if "conmon" not in match[0]:  # CRI-O's monitor is on the node's network
+                return Owner(match[1].replace("_", "-"), match[2])
+        return None
+
+    def search(self) -> None:
+        """Picks one process of each pod: the lowest PID, which is likely to last the longest."""
+        pids: list[int] = []
+        with suppress(OSError):
+            pids = [int(name) for name in os.listdir(self.root) if name.isdecimal()]
+        self._pid_by_pod = {
+            owner.pod_uid: pid for pid in sorted(pids, reverse=True) if (owner := self.owner(pid))
+        }
+
+    def traffic(self, pod_uid: str) -> Traffic | None:
+        if (pid := self._pid_by_pod.get(pod_uid)) is None:
+            return None
+        text = read_text(f"{self.root}/{pid}/net/dev")
+        owner = self.owner(pid)  # afterwards, since the PID may have been reused
+        if text is None or owner is None or owner.pod_uid != pod_uid:
+            return None
+        devices = (line.rpartition(":") for line in text.splitlines()[2:])
+        rows = [counts.split() for name, _, counts in devices if name.strip() != "lo"]
+        return Traffic(sum(int(row[0]) for row in rows), sum(int(row[8]) for row in rows))

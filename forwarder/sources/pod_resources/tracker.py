@@ -1,0 +1,95 @@
+"""Keeps the figures of this node's training pods. Its caller holds one lock around every call."""
+
+import math
+from collections.abc import Callable, Iterable
+
+from forwarder.kube.pods import Pod
+from forwarder.sources.pod_resources.cgroups import Cgroups
+from forwarder.sources.pod_resources.processes import Processes
+from forwarder.sources.pod_resources.usage import ContainerUsage, PodUsage
+
+_READ_EVERY = 30.0  # besides each scrape, each change of status and each new peak
+_SEARCH_EVERY = 5.0
+_MAX_SEARCH_PAUSE = 60.0
+
+
+class _Search:
+    """Walks a tree when something is missing from it, less often while that stays so."""
+
+    def __init__(self, walk: Callable[[], None]) -> None:
+        self._walk = walk
+        self._last, self._pause = -math.inf, _SEARCH_EVERY
+        self._missing: set[str] = set()
+
+    def look_for(self, missing: set[str], now: float) -> bool:
+        is_new, self._missing = bool(missing - self._missing), missing
+        if not missing or not (is_new or abs(now - self._last) >= self._pause):
+            return False
+        self._pause = _SEARCH_EVERY if is_new else min(2 * self._pause, _MAX_SEARCH_PAUSE)
+        self._last = now
+        self._walk()
+        return True
+
+
+class Tracker:
+    def __init__(
+        self,
+        cgroups: Cgroups,
+        processes: Processes,
+        choose_containers: Callable[[Pod], list[str]],
+        keep_ended: float,
+    ) -> None:
+        self._cgroups, self._processes = cgroups, processes
+        self._choose_containers, self._keep_ended = choose_containers, keep_ended
+        self._cgroup_search = _Search(cgroups.search)
+        self._process_search = _Search(processes.search)
+        self.pods: dict[str, PodUsage] = {}
+
+    def update(self, changed: Iterable[Pod], now: float) -> None:
+        for pod in changed:
+            if not (names := self._choose_containers(pod)):
+                self.pods.pop(pod.uid, None)
+                continue
+            usage = self.pods.setdefault(pod.uid, PodUsage(pod, {}))
+            usage.containers = {n: usage.containers.get(n) or ContainerUsage() for n in names}
+            usage.update(pod, now)
+            usage.read(self._cgroups, now)
+            usage.read_traffic(self._processes)
+        for uid, usage in list(self.pods.items()):
+            if usage.ended_at is not None and now - usage.ended_at > self._keep_ended:
+                del self.pods[uid]
+                self._bequeath(usage)
+
+    def _bequeath(self, ended: PodUsage) -> None:
+        if heir := self.by_name().get((ended.pod.namespace, ended.pod.name)):
+            for name in ended.containers:
+                heir[-1].inherited_kills[name] += ended.total_oom_kills(name)
+
+    def by_name(self) -> dict[tuple[str, str], list[PodUsage]]:
+        """Operators replace a failed replica under the same name. The newest comes last."""
+        groups: dict[tuple[str, str], list[PodUsage]] = {}
+        for usage in sorted(self.pods.values(), key=lambda usage: usage.ended_at or math.inf):
+            groups.setdefault((usage.pod.namespace, usage.pod.name), []).append(usage)
+        return groups
+
+    def read(self, now: float, *, everything: bool) -> None:
+        """Short of `everything`, a pod whose memory is not growing costs one small file."""
+        live = [usage for usage in self.pods.values() if usage.ended_at is None]
+        due = [
+            usage
+            for usage in live
+            if usage.peak_grew(self._cgroups) or everything or now - usage.read_at >= _READ_EVERY
+        ]
+        if self._cgroup_search.look_for({usage.pod.uid for usage in self.unseen()}, now):
+            due = live
+        for usage in due:
+            usage.read(self._cgroups, now)
+            usage.read_traffic(self._processes)
+        missing = {usage.pod.uid: usage for usage in live if usage.lacks_process}
+        if self._process_search.look_for(set(missing), now):
+            for usage in missing.values():
+                usage.read_traffic(self._processes)
+
+    def unseen(self) -> list[PodUsage]:
+        """Running pods that have no cgroup where we look."""
+        return [usage for usage in self.pods.values() if not usage.folder and usage.is_running]

@@ -1,0 +1,96 @@
+"""What is remembered of a pod between readings, and for a while after its cgroups are gone."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from forwarder.kube.deaths import OOM_KILLED
+from forwarder.kube.pods import Container, Pod
+from forwarder.sources.pod_resources.cgroups import Cgroups, Reading
+from forwarder.sources.pod_resources.processes import Processes, Traffic
+
+_INSTANCES_KEPT = 4  # the running one, and those whose death may not be written yet
+
+
+@dataclass
+class ContainerUsage:
+    id: str = ""  # of the instance that `folders` and `reading` belong to
+    folders: dict[str, str] = field(default_factory=dict)
+    reading: Reading = field(default_factory=Reading)  # the last good one
+    is_alive: bool = False
+    peaks: dict[str, int] = field(default_factory=dict)  # by container ID
+    oom_kills: dict[str, int] = field(default_factory=dict)  # likewise; zeros are left out
+
+    def note_exits(self, status: Container) -> None:
+        """A fatal kill takes the cgroup along within 0.1 s, but the status remembers it."""
+        for instance, ended in status.exits.items():
+            if ended.reason == OOM_KILLED:
+                self.oom_kills.setdefault(ended.container_id or str(instance), 1)
+
+    def read(self, cgroups: Cgroups, pod: Pod, status: Container) -> None:
+        if status.id != self.id:
+            self.id, self.folders, self.reading = status.id, {}, Reading()
+        if status.running and status.id and not self.folders:
+            self.folders = cgroups.container_folders(pod, status.id)
+        reading = cgroups.read(self.folders) if status.running and self.folders else None
+        self.is_alive = reading is not None
+        if reading is None:
+            return
+        self.reading = reading
+        self.peaks[self.id] = max(self.peaks.get(self.id, 0), reading.peak or 0)
+        if len(self.peaks) > _INSTANCES_KEPT:
+            del self.peaks[next(iter(self.peaks))]
+        if reading.oom_kills:
+            self.oom_kills[self.id] = reading.oom_kills
+
+
+@dataclass
+class PodUsage:
+    pod: Pod
+    containers: dict[str, ContainerUsage]  # only those that are exported
+    ended_at: float | None = None
+    folder: str | None = None
+    peak: int = 0  # of all its containers together
+    read_at: float = 0.0
+    traffic: Traffic | None = None
+    lacks_process: bool = False  # through which to read its traffic
+    # By container, of earlier pods with this name, so that the series does not step back.
+    inherited_kills: Counter[str] = field(default_factory=Counter)
+
+    def update(self, pod: Pod, now: float) -> None:
+        self.pod = pod
+        for name, usage in self.containers.items():
+            usage.note_exits(pod.containers[name])
+        if self.ended_at is None:
+            self.ended_at = end_time(pod, now)
+
+    def read(self, cgroups: Cgroups, now: float) -> None:
+        self.read_at = now
+        for name, usage in self.containers.items():
+            usage.read(cgroups, self.pod, self.pod.containers[name])
+
+    def read_traffic(self, processes: Processes) -> None:
+        self.lacks_process = False
+        # On the node's network, the counters would be those of the whole node.
+        if self.is_running and not self.pod.host_network:
+            traffic = processes.traffic(self.pod.log_uid or self.pod.uid)
+            self.traffic, self.lacks_process = traffic or self.traffic, traffic is None
+
+    def peak_grew(self, cgroups: Cgroups) -> bool:
+        self.folder = self.folder or cgroups.pod_folder(self.pod)
+        before, peak = self.peak, cgroups.peak(self.folder) if self.folder else None
+        self.peak = max(before, peak or 0)
+        return self.peak > before
+
+    def total_oom_kills(self, container: str) -> int:
+        return self.inherited_kills[container] + sum(self.containers[container].oom_kills.values())
+
+    @property
+    def is_running(self) -> bool:
+        return self.ended_at is None and any(c.running for c in self.pod.containers.values())
+
+
+def end_time(pod: Pod, now: float) -> float | None:
+    if pod.phase not in ("Succeeded", "Failed"):
+        return now if pod.deleted else None
+    exits = (ended for status in pod.containers.values() for ended in status.exits.values())
+    return min(now, max((ended.finished_ns for ended in exits), default=0) / 1e9 or now)
