@@ -1,0 +1,119 @@
+"""Elects one forwarder with a Lease, which also carries a note from each leader to the next.
+
+Every write is conditional on the version that was read, so a deposed leader cannot write. Another
+holder's Lease expires by our own clock, once we have seen it unchanged for its whole duration.
+"""
+
+import math
+import time
+from datetime import UTC, datetime
+
+from forwarder.formats.times import parse_time
+from forwarder.kube.api import Api, ApiError, Object
+
+API_VERSION = "coordination.k8s.io/v1"
+
+_NOTE = "forwarder/checkpoint"
+_CLOCK_SKEW = 30.0
+
+
+class Lease:
+    """Not thread-safe, but for `is_held`."""
+
+    def __init__(self, api: Api, namespace: str, name: str, identity: str, duration: float) -> None:
+        self._api, self._identity, self._duration = api, identity, duration
+        self.namespace, self.name = namespace, name
+        self.term = 0  # grows each time that it becomes ours
+        self.note = ""  # the last that is known to be stored
+        self._ours: Object | None = None
+        self._renewed_at = -math.inf
+        self._rival_spec: Object = {}
+        self._rival_expires_at = 0.0
+
+    @property
+    def is_held(self) -> bool:
+        """Turns False before anyone else can take it, even if the API server is silent."""
+        return self._ours is not None and time.monotonic() - self._renewed_at < self._duration
+
+    @property
+    def pause(self) -> float:
+        """Seconds until `renew` is due."""
+        left = self._rival_expires_at - time.monotonic()
+        return min(self._duration / 3, left) if left > 0 else self._duration / 3
+
+    def read(self) -> Object | None:
+        try:
+            return self._api.get(API_VERSION, "Lease", self.name, self.namespace)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return None
+
+    def renew(self, note: str | None = None) -> bool:
+        """Takes or keeps it if it can. `note` is stored only if the term goes on."""
+        note = self.note if note is None else note
+        if self._ours and self._write(self._ours, note):
+            return True
+        found = self.read() or {"metadata": {"namespace": self.namespace, "name": self.name}}
+        spec = found.get("spec") or {}
+        if self._ours and (not spec or spec.get("holderIdentity") == self._identity):
+            return self._write(found, note)  # deleted, edited, or an answer went astray
+        self._ours = None
+        if spec.get("holderIdentity") not in (None, "", self._identity) and not self._expired(spec):
+            return False
+        taken = {"acquireTime": _now(), "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
+        left_note = (found["metadata"].get("annotations") or {}).get(_NOTE, "")
+        if not self._write(found | {"spec": spec | taken}, left_note):
+            return False
+        self.term += 1
+        return True
+
+    def release(self) -> None:
+        """Lets another take it at once."""
+        ours, self._ours = self._ours, None
+        if ours:
+            self._api.replace(ours | {"spec": ours["spec"] | {"holderIdentity": ""}})
+
+    def _expired(self, spec: Object) -> bool:
+        if spec != self._rival_spec:
+            self._rival_spec = spec
+            duration = spec.get("leaseDurationSeconds") or self._duration
+            self._rival_expires_at = time.monotonic() + duration
+        return time.monotonic() >= self._rival_expires_at
+
+    def _write(self, old: Object, note: str) -> bool:
+        """False if someone else wrote first."""
+        began, metadata = time.monotonic(), old["metadata"]
+        held = {
+            "holderIdentity": self._identity,
+            "leaseDurationSeconds": math.ceil(self._duration),
+            "renewTime": _now(),
+        }
+        annotations = (metadata.get("annotations") or {}) | {_NOTE: note}
+        new = {
+            "apiVersion": API_VERSION,
+            "kind": "Lease",
+            "metadata": metadata | {"annotations": annotations},
+            "spec": (old.get("spec") or {}) | held,
+        }
+        exists = "resourceVersion" in metadata
+        try:
+            stored = self._api.replace(new) if exists else self._api.create(new)
+        except ApiError as error:
+            if error.status == 409 or (exists and error.status == 404):
+                return False
+            raise
+        self._ours, self._renewed_at, self.note = stored, began, note
+        return True
+
+
+def live_holder(lease: Object) -> str:
+    """Who holds anyone's Lease, by one look at it. Empty if it is released or long overdue."""
+    spec = lease.get("spec") or {}
+    renewed = (parse_time(spec.get("renewTime") or "") or 0) / 1e9
+    overdue = time.time() - renewed - (spec.get("leaseDurationSeconds") or 0)
+    return str(spec.get("holderIdentity") or "") if overdue < _CLOCK_SKEW else ""
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
