@@ -1,0 +1,66 @@
+"""Writes TensorBoard event files by hand, in each writer's form."""
+
+import struct
+
+import google_crc32c
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary, SummaryMetadata
+from tensorboard.compat.proto.tensor_pb2 import TensorProto
+
+WALL_TIME = 1767607200.0
+
+
+def _checksum(data):
+    crc = google_crc32c.value(data)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
+
+def header(length):
+    packed = struct.pack("<Q", length)
+    return packed + _checksum(packed)
+
+
+def record(payload):
+    return header(len(payload)) + payload + _checksum(payload)
+
+
+def version(wall_time=WALL_TIME):
+    return record(Event(wall_time=wall_time, file_version="brain.Event:2").SerializeToString())
+
+
+def event(*values, step=0, wall_time=None):
+    wall_time = WALL_TIME + step if wall_time is None else wall_time
+    made = Event(wall_time=wall_time, step=step, summary=Summary(value=values))
+    return record(made.SerializeToString())
+
+
+def simple(tag, number):
+    """TF1, PyTorch and tensorboardX."""
+    return Summary.Value(tag=tag, simple_value=number)
+
+
+def tensor(tag, plugin="scalars", **fields):
+    plugin_data = SummaryMetadata.PluginData(plugin_name=plugin)
+    metadata = SummaryMetadata(plugin_data=plugin_data) if plugin else None
+    return Summary.Value(tag=tag, tensor=TensorProto(**fields), metadata=metadata)
+
+
+def tf2(tag, number, plugin="scalars"):
+    return tensor(tag, plugin, dtype=1, tensor_shape={}, tensor_content=struct.pack("<f", number))
+
+
+def image(data, tag="picture"):
+    return Summary.Value(tag=tag, image=Summary.Image(encoded_image_string=data))
+
+
+def losses(*steps, tag="loss", start=WALL_TIME):
+    """A record for each step, whose value is the step."""
+    return b"".join(
+        event(simple(tag, step), step=step, wall_time=start + step) for step in steps
+    )
+
+
+def flipped(data, at):
+    changed = bytearray(data)
+    changed[at] ^= 0x5A
+    return bytes(changed)
