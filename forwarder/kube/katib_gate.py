@@ -190,8 +190,6 @@ def _primary_pod(pod: Object, container: str) -> PrimaryPod:
         state = "succeeded"
     else:
         state = "failed" if abandoned else "running"
-    # A child's OOM kill is reported as a failure, though the container's exit code is 0.
-    restarted &= (now.get("terminated") or {}).get("reason") != "OOMKilled"
     return PrimaryPod(pod["metadata"]["name"], pod["metadata"]["uid"], state, restarted, abandoned)
 
 

@@ -53,34 +53,64 @@ def report_samples(
     `untimed` says that text lines may have had no time of their own. Failures are retried for
     `patience` seconds, and then raised as `ForwarderError`.
     """
-    names = list(dict.fromkeys(metric_names))
-    if not names:
-        raise UsageError("name the metrics to report to Katib; the first is the objective")
-    for name in (trial_name, *names):
-        if not 0 < len(name) <= MAX_NAME_LENGTH:
-            raise UsageError(f"Katib takes names of 1 to {MAX_NAME_LENGTH} characters: '{name}'")
-    found = _gather(names, batches)
-    chosen = {name: _choose(name, found) for name in names}
-    database = DbManager(address)
-    before: dict[str, int] = {}
+    report = Report(trial_name, metric_names)
+    report.add(batches)
+    return report.send(address, untimed, patience)
 
-    def attempt() -> int:
-        rows: list[Row] = []
-        added = 0
-        # The controller may finish the Trial as soon as the objective has a row, so that goes last.
-        for name in reversed(names):
-            existing = database.rows(trial_name, name)
-            added += len(existing) - before.setdefault(name, len(existing))
-            rows += _missing_rows(name, chosen[name], existing, untimed)
-        database.report(trial_name, rows)
-        if not chosen[names[0]] and not existing:
-            added += database.report_unavailable(trial_name, names[0])
-        return added + len(rows)
 
-    try:
-        return retrying(attempt, patience)
-    finally:
-        database.close()
+class Report:
+    """`report_samples` in two steps, for input that arrives over time."""
+
+    def __init__(self, trial_name: str, metric_names: Sequence[str]) -> None:
+        if not metric_names:
+            raise UsageError("name the metrics to report to Katib; the first is the objective")
+        for name in (trial_name, *metric_names):
+            if not 0 < len(name) <= MAX_NAME_LENGTH:
+                raise UsageError(
+                    f"Katib takes names of 1 to {MAX_NAME_LENGTH} characters: '{name}'"
+                )
+        self._trial, self._names = trial_name, list(dict.fromkeys(metric_names))
+        self._found: _Found = defaultdict(_Values)
+        self.has_objective = False  # known after `send`
+
+    def add(self, batches: Iterable[Batch]) -> None:
+        for batch in batches:
+            if not isinstance(batch, MetricBatch):
+                continue
+            place = batch.origin.source, batch.origin.path, batch.origin.run
+            wanted = {
+                tag: self._found[*place, tag]
+                for tag in dict.fromkeys(sample.name for sample in batch.samples)
+                if any(_match(name, (*place, tag)) != tags.Match.NONE for name in self._names)
+            }
+            for sample in batch.samples:
+                if sample.name in wanted and math.isfinite(sample.value):
+                    wanted[sample.name].times.append(max(sample.time_ns, 0) // 1000)
+                    wanted[sample.name].values.append(sample.value)
+
+    def send(self, address: object, untimed: bool, patience: float) -> int:
+        chosen = {name: _choose(name, self._found) for name in self._names}
+        objective, database = self._names[0], DbManager(address)
+        self.has_objective = bool(chosen[objective])
+        before: dict[str, int] = {}
+
+        def attempt() -> int:
+            rows: list[Row] = []
+            added = 0
+            # The controller may finish the Trial once the objective has a row, so that goes last.
+            for name in reversed(self._names):
+                existing = database.rows(self._trial, name)
+                added += len(existing) - before.setdefault(name, len(existing))
+                rows += _missing_rows(name, chosen[name], existing, untimed)
+            database.report(self._trial, rows)
+            if not self.has_objective and not existing:
+                added += database.report_unavailable(self._trial, objective)
+            return added + len(rows)
+
+        try:
+            return retrying(attempt, patience)
+        finally:
+            database.close()
 
 
 def retrying(attempt: Callable[[], T], patience: float) -> T:
@@ -94,24 +124,6 @@ def retrying(attempt: Callable[[], T], patience: float) -> T:
             log.warning("%s; retrying", error)
             time.sleep(max(delay, error.after))
             delay = min(delay * 3, 5)
-
-
-def _gather(names: list[str], batches: Iterable[Batch]) -> _Found:
-    found: _Found = defaultdict(_Values)
-    for batch in batches:
-        if not isinstance(batch, MetricBatch):
-            continue
-        origin, wanted = batch.origin, {}
-        for sample in batch.samples:
-            key = origin.source, origin.path, origin.run, sample.name
-            if sample.name not in wanted:
-                wanted[sample.name] = any(_match(name, key) != tags.Match.NONE for name in names)
-            if wanted[sample.name]:
-                values = found[key]
-                if math.isfinite(sample.value):
-                    values.times.append(max(sample.time_ns, 0) // 1000)
-                    values.values.append(sample.value)
-    return found
 
 
 def _match(name: str, key: tuple[str, str | None, str | None, str]) -> tags.Match:

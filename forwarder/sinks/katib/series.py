@@ -85,9 +85,14 @@ class Series(msgspec.Struct, omit_defaults=True):
             else:
                 self.skipped += 1
                 self.held.append(point)
+                if len(self.held) > 100:
+                    self._drop_outdone()
+        self._drop_outdone()
+        return rows
+
+    def _drop_outdone(self) -> None:
         wanted = (self.least, self.greatest, self.last)
         self.held = [point for point in dict.fromkeys(self.held) if point in wanted]
-        return rows
 
     def release(self, present: Container[Point] = (), *, final: bool) -> list[Row]:
         """The held rows that fit. Whatever does not fit stays in `held`."""
