@@ -18,7 +18,8 @@ from forwarder.trials.status import status_of
 class Row:
     trial: Trial  # cut down, as a survey gives it
     status: TrialStatus
-    score: float | None = None
+    objective: str | None
+    score: float | None
     rank: int | None = None  # in its experiment; 1 is the best
 
 
@@ -97,7 +98,8 @@ def _merged(answers: list[Answer]) -> dict[str, Trial]:
 
 def _ranked(name: str, namespace: str, trials: list[Trial], query: Query) -> Experiment:
     objective = shared_objective(trials, query.objective, query.goal)
-    rows = [Row(trial, status_of(trial), score(trial, objective)) for trial in trials]
+    metric = objective.metric if objective else None
+    rows = [Row(trial, status_of(trial), metric, score(trial, objective)) for trial in trials]
     sign = -1 if objective and objective.goal == "maximize" else 1
     contest = [row for row in rows if row.score is not None and row.status != "FAILED"]
     contest.sort(key=lambda row: (sign * (row.score or 0.0), row.trial.start_ns, row.trial.id))

@@ -9,19 +9,15 @@ from typing import Literal
 
 import msgspec
 
-from forwarder.kube.pods import (
-    METRICS_ANNOTATION,
-    RAY_TUNE_ANNOTATION,
-    TFEVENTS_ANNOTATION,
-    Pod,
-)
+from forwarder.kube.pods import METRICS_ANNOTATION, TFEVENTS_ANNOTATION, Pod
 from forwarder.model import KatibTrial, Origin, Sample
 
 Kind = Literal["katib", "ray", "pod", "events", "file"]
 
 _SPLIT = re.compile(r"train(ing)?|val(id(ation)?)?|eval(uation|_\w+)?|test|dev|metrics", re.I)
 _HPARAMS_FOLDER = re.compile(r"\d{10}\.\d+")  # add_hparams names its folder after the time
-_ASKS_FOR_METRICS = (METRICS_ANNOTATION, RAY_TUNE_ANNOTATION, TFEVENTS_ANNOTATION)
+_ASKS_FOR_METRICS = (METRICS_ANNOTATION, TFEVENTS_ANNOTATION)
+_RAY_ID_LENGTH = 8
 
 
 class RunFolder(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -31,6 +27,7 @@ class RunFolder(msgspec.Struct, frozen=True, omit_defaults=True):
     path: str
     pod_uid: str = ""
     container: str = ""
+    inner: str = ""  # in a pod, the run inside the trial
 
 
 class Identity(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -79,6 +76,16 @@ def identify(origin: Origin, samples: Sequence[Sample], node: str, pod: Pod | No
         )
     if run is not None:
         return _in_event_folder(origin, PurePosixPath(run).parts, samples, node)
+    if path.startswith("/") and _holds_runs(folder := PurePosixPath(path).parent):
+        return Identity(
+            id=trial_id("events", node, str(folder)),
+            name=folder.name,
+            experiment=folder.parent.name or origin.source,
+            kind="file",
+            source=origin.source,
+            node=node,
+            expected=True,
+        )
     return Identity(
         id=trial_id("file", node, origin.source, path or origin.tag),
         name="/".join(PurePosixPath(path).parts[-2:]).lstrip("/") or origin.tag or origin.source,
@@ -95,7 +102,7 @@ def _in_pod(origin: Origin, node: str, pod: Pod | None) -> Identity:
     katib = origin.katib or (pod.katib if pod else None)
     name, experiment = origin.trial, origin.experiment
     kind: Kind
-    if name and run and run in name and not (katib and katib.name == name):
+    if name and run and _is_ray_id(run, name) and not (katib and katib.name == name):
         kind, katib = "ray", None
     elif name or katib:
         kind = "katib"
@@ -106,7 +113,8 @@ def _in_pod(origin: Origin, node: str, pod: Pod | None) -> Identity:
     experiment = experiment or origin.training_job or ref.owner_name or ref.namespace
     key = trial_id(kind, ref.namespace, experiment, name)
     asks = pod is not None and any(each in pod.annotations for each in _ASKS_FOR_METRICS)
-    has_folder = run is not None and origin.path
+    prefix = "" if kind == "ray" or run in (None, ".") else f"{run}/"
+    folder = RunFolder(origin.source, origin.path or "", ref.uid, ref.container, prefix)
     return Identity(
         id=pod_trial_id(ref.uid) if kind == "pod" else key,
         name=name,
@@ -115,10 +123,8 @@ def _in_pod(origin: Origin, node: str, pod: Pod | None) -> Identity:
         source=origin.source,
         namespace=ref.namespace,
         node=ref.host or node,
-        prefix="" if kind == "ray" or run in (None, ".") else f"{run}/",
-        folder=RunFolder(origin.source, origin.path or "", ref.uid, ref.container)
-        if has_folder
-        else None,
+        prefix=prefix,
+        folder=folder if run is not None and origin.path else None,
         pod=ref.name,
         pod_uid=ref.uid,
         container=ref.container,
@@ -126,6 +132,11 @@ def _in_pod(origin: Origin, node: str, pod: Pod | None) -> Identity:
         expected=kind != "pod" or asks or origin.training_job is not None,
         katib=katib,
     )
+
+
+def _is_ray_id(run: str, trial: str) -> bool:
+    """A Ray trial's name holds its id, which is its run. A Katib trial's runs are folders."""
+    return run in trial and len(run) >= _RAY_ID_LENGTH and not _SPLIT.fullmatch(run)
 
 
 def _in_event_folder(
@@ -138,7 +149,7 @@ def _in_event_folder(
     root_name = PurePosixPath(root).name or origin.source
     folder = "/".join((root, *trial))
     return Identity(
-        id=trial_id("events", node, origin.source, folder),
+        id=trial_id("events", node, folder if path else f"{origin.source}:{folder}"),
         name=trial[-1] if trial else root_name,
         experiment=origin.experiment or "/".join(trial[:-1]) or root_name,
         kind="events",
@@ -158,25 +169,36 @@ def _inner_depth(root: str, run: tuple[str, ...], samples: Sequence[Sample]) -> 
     if not run:
         return 0
 
-    def listing(depth: int) -> list[str]:
-        try:
-            return os.listdir("/".join((root, *run[:-depth])))
-        except OSError:
-            return []
-
-    def has_events(depth: int) -> bool:
-        return any("tfevents" in name for name in listing(depth))
+    def above(depth: int) -> str:
+        return "/".join((root, *run[:-depth]))
 
     if samples and samples[0].name == samples[-1].name:
         # add_scalars("accuracy", {"test": ...}) writes one tag to a folder named after it.
         tag = tuple(samples[0].name.split("/"))
         depth = len(tag) + 1
-        if run[-depth:-1] == tag and ("://" in root or has_events(depth)):  # tensorboardX
+        if run[-depth:-1] == tag and ("://" in root or _has_events(above(depth))):  # tensorboardX
             return depth
-        if run[-1].startswith("_".join((*tag, ""))) and has_events(1):  # PyTorch
+        if run[-1].startswith("_".join((*tag, ""))) and _has_events(above(1)):  # PyTorch
             return 1
     if _HPARAMS_FOLDER.fullmatch(run[-1]):
         # Once, it describes its parent. In a loop, each further call is a trial of its own.
-        sessions = sorted(filter(_HPARAMS_FOLDER.fullmatch, listing(1)))
-        return int(sessions[:1] == [run[-1]] and has_events(1))
+        sessions = sorted(filter(_HPARAMS_FOLDER.fullmatch, _names_in(above(1))))
+        return int(sessions[:1] == [run[-1]] and _has_events(above(1)))
     return int(_SPLIT.fullmatch(run[-1]) is not None)
+
+
+def _holds_runs(folder: PurePosixPath) -> bool:
+    """Whether it is the folder of a trial with event files, so that a log in it is that trial's."""
+    splits = (str(folder / name) for name in _names_in(str(folder)) if _SPLIT.fullmatch(name))
+    return _has_events(str(folder)) or any(map(_has_events, splits))
+
+
+def _has_events(folder: str) -> bool:
+    return any("tfevents" in name for name in _names_in(folder))
+
+
+def _names_in(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []

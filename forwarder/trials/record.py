@@ -41,7 +41,7 @@ class Summary(msgspec.Struct, array_like=True, gc=False):
 
 
 class Member(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """One container that worked on a trial or, outside Kubernetes, its one writer."""
+    """One container that worked on a trial or, outside Kubernetes, its files of one kind."""
 
     pod: str = ""
     pod_uid: str = ""
@@ -84,14 +84,16 @@ class Trial(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     def join(self, identity: Identity) -> Member:
         """Takes in what an identity says, and returns its member."""
-        self.experiment = identity.experiment  # a pod's owners are learnt late
+        if identity.kind != "file":  # a pod's owners are learnt late; a log defers to event files
+            self.name, self.experiment = identity.name, identity.experiment
+            self.kind, self.source = identity.kind, identity.source
         if katib := identity.katib:
             self.params = self.params | katib.params
             self.objective, self.goal = katib.objective, katib.goal
         folder = identity.folder
         if folder and folder not in self.folders and len(self.folders) < _MAX_MEMBERS:
             self.folders.append(folder)
-        key = f"{identity.pod_uid}/{identity.container}"
+        key = f"{identity.pod_uid}/{identity.container}" if identity.pod_uid else identity.kind
         if (member := self.members.get(key)) is None:
             if len(self.members) >= _MAX_MEMBERS:
                 del self.members[next(iter(self.members))]
@@ -114,8 +116,10 @@ class Trial(msgspec.Struct, kw_only=True, omit_defaults=True):
         self.start_ns = min(self.start_ns or time_ns, time_ns)
 
     def apply(self, member: Member, update: TrialUpdate, now_ns: int) -> None:
+        if update.status == "RUNNING" and self.kind != "ray":
+            member.status, member.told_ns = None, now_ns  # it holds only while there is life
         # A container's exit says how it ended. The end of an hparams session in it does not.
-        if update.status and (update.drained or self.kind not in ("katib", "pod")):
+        elif update.status and (update.drained or self.kind not in ("katib", "pod")):
             member.status, member.told_ns = update.status, now_ns
         if update.params:
             params = self.params | {key: _bounded(value) for key, value in update.params.items()}

@@ -34,6 +34,7 @@ def trial_view(trial: Trial, row: Row | None) -> dict[str, Any]:
         "min": {name: json_number(summary.least) for name, summary in metrics},
         "max": {name: json_number(summary.greatest) for name, summary in metrics},
         "step": max((each.step for _, each in metrics if each.step is not None), default=None),
+        "objective": row.objective if row else None,
         "score": _value(row.score) if row else None,
         "rank": row.rank if row else None,
         "error": trial.error,

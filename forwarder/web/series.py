@@ -15,7 +15,13 @@ from forwarder.telemetry import Stats
 log = logging.getLogger("forwarder")
 
 # Shown at 0 from the start, since `increase()` cannot see a series' first value.
-_USUAL_LOSSES = {"source": ("vanished",), "sink": ("journal_full", "journal_damaged", "rejected")}
+_SINK_LOSSES = ("journal_full", "journal_damaged", "rejected")
+_SOURCE_LOSSES = {
+    "containers": ("unreadable", "rotated_away", "deleted_unread"),
+    "file": ("unreadable", "rotated_away", "deleted_unread"),
+    "tfevents": ("damaged_event", "unfinished_event", "vanished_file"),
+    "ray_tune": ("damaged_result",),
+}
 
 _Points = Iterable[tuple[dict[str, str], float]]
 
@@ -99,7 +105,8 @@ def _records(stats: Stats) -> int:
 
 
 def _losses(stats: Stats) -> dict[str, int]:
-    return dict.fromkeys(_USUAL_LOSSES.get(stats.role, ()), 0) | dict(stats.lost)
+    usual = {"sink": _SINK_LOSSES, "source": _SOURCE_LOSSES.get(stats.type, ("unreadable",))}
+    return dict.fromkeys(usual.get(stats.role, ()), 0) | dict(stats.lost)
 
 
 def _own_series(runtime: Runtime) -> Iterator[Metric]:

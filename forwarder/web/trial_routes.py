@@ -19,6 +19,7 @@ from forwarder.trials.views import curves_view, experiment_view, trial_view
 from forwarder.web.app import Route
 from forwarder.web.messages import Refusal, Request, Response, json_response
 from forwarder.web.peers import PEER_ROUTE, Peers
+from forwarder.web.tensorboard.routes import TensorBoards
 
 _RANKING = ("objective", "goal")
 _SCOPE = ("experiment", "namespace", *_RANKING)
@@ -38,6 +39,7 @@ class TrialRoutes:
         table = next(each.table for each in components() if isinstance(each, TrialTableSink))
         self._local = LocalNode(table, runtime.store.id, runtime.cluster)
         self._nodes = Peers(self._local, config.peers, runtime.cluster, address.port, token)
+        self._boards = TensorBoards(config.tensorboard, runtime, components, self._nodes)
 
     def routes(self) -> list[Route]:
         return [
@@ -46,10 +48,12 @@ class TrialRoutes:
             Route("/api/v1/trials/*", self.trial),
             Route("/api/v1/curves", self.curves),
             Route(PEER_ROUTE, self.answer_peer, ("POST",)),
+            Route("/api/v1/tensorboard", self._boards.start, ("POST",)),
+            Route("/tensorboard/*", self._boards.relay, ("GET", "POST")),
         ]
 
     def close(self) -> None:
-        pass
+        self._boards.close()
 
     def experiments(self, request: Request) -> Response:
         request.allow_only(*_SCOPE)

@@ -1,0 +1,1 @@
+"""A real TensorBoard, started on demand and reached through our own port."""

@@ -1,0 +1,108 @@
+"""`POST /api/v1/tensorboard`, and the relay under `/tensorboard/`."""
+
+import shutil
+import threading
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from forwarder.plugin import Source
+from forwarder.plugin.component import Component
+from forwarder.plugin.runtime import Runtime
+from forwarder.tail.folders import Folder
+from forwarder.trials.identity import RunFolder
+from forwarder.trials.node import Nodes
+from forwarder.trials.query import Query
+from forwarder.trials.settings import TensorBoardConfig
+from forwarder.web.messages import Refusal, Request, Response, json_response
+from forwarder.web.tensorboard.board import COPY_PREFIX, Board
+from forwarder.web.tensorboard.folders import allowed_folder
+
+_MAX_BOARDS = 3  # with a helper it is one, since its memory allowance is for one
+
+
+class _Order(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    experiment: str
+    namespace: str | None = None
+
+
+class TensorBoards:
+    def __init__(
+        self,
+        config: TensorBoardConfig,
+        runtime: Runtime,
+        components: Callable[[], list[Component]],
+        nodes: Nodes,
+    ) -> None:
+        self._config, self._runtime, self._components = config, runtime, components
+        self._nodes = nodes
+        self._warn = runtime.telemetry.register("agent", "http").warn
+        self._copies = config.helper_dir or runtime.store.folder
+        self._boards: dict[_Order, Board] = {}
+        self._starting = threading.Lock()
+        for left_over in self._copies.glob(f"{COPY_PREFIX}*"):
+            shutil.rmtree(left_over, ignore_errors=True)
+
+    def start(self, request: Request) -> Response:
+        # No form can send this type, and no other site's script may without our consent.
+        if request.header("Content-Type").partition(";")[0].strip() != "application/json":
+            raise Refusal(415, "send JSON, with Content-Type: application/json")
+        self._check_allowed()
+        try:
+            order = msgspec.json.decode(request.body(), type=_Order)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise Refusal(400, f'{error}; send {{"experiment": NAME}}') from None
+        if not self._starting.acquire(blocking=False):
+            raise Refusal(409, "a TensorBoard is starting; try again in a moment")
+        try:
+            board = self._running(order)
+        finally:
+            self._starting.release()
+        board.used_at = time.monotonic()
+        return json_response({"url": f"{board.prefix}/", "note": board.note})
+
+    def relay(self, request: Request) -> Response:
+        for board in self._boards.values():
+            if request.path.startswith(f"{board.prefix}/") and board.is_running():
+                board.used_at = time.monotonic()
+                return board.process.relay(request)
+        raise Refusal(404, "this TensorBoard has stopped; start it again from the trials page")
+
+    def close(self) -> None:
+        for board in self._boards.values():
+            board.stop()
+
+    def _check_allowed(self) -> None:
+        enabled, in_cluster = self._config.enabled, self._runtime.cluster is not None
+        if enabled is False or (enabled == "auto" and in_cluster):
+            raise Refusal(
+                403,
+                "TensorBoard is off; set trials.tensorboard.enabled, "
+                "or the chart's `tensorboard.enabled`",
+            )
+        if in_cluster and not self._config.helper_dir:
+            raise Refusal(
+                403,
+                "in Kubernetes, TensorBoard runs only in a container of its own; set "
+                "trials.tensorboard.helper_dir, as the chart's `tensorboard.enabled` does",
+            )
+
+    def _running(self, order: _Order) -> Board:
+        boards = {key: board for key, board in self._boards.items() if board.is_running()}
+        if order in boards:
+            return boards[order]
+        query = Query(experiment=order.experiment, namespace=order.namespace, sort="rank")
+        board = Board(query, self._config, self._nodes, self._open_run, self._warn)
+        trials = board.survey()
+        if not trials:
+            raise Refusal(404, "there is no such experiment; they are in /api/v1/experiments")
+        if len(boards) >= (1 if self._config.helper_dir else _MAX_BOARDS):
+            boards.pop(min(boards, key=lambda key: boards[key].used_at)).stop()
+        board.start(trials, self._copies)
+        self._boards = boards | {order: board}
+        return board
+
+    def _open_run(self, run: RunFolder) -> Folder | None:
+        sources = {c.context.name: c.config for c in self._components() if isinstance(c, Source)}
+        return allowed_folder(run, sources, self._runtime.cluster)
