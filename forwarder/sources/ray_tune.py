@@ -1,0 +1,86 @@
+"""The `ray_tune` source."""
+
+from typing import Annotated
+
+from forwarder.errors import ForwarderError, UsageError
+from forwarder.follow.pace import Pace
+from forwarder.follow.ray import CHECK_INTERVAL, STALE_AFTER, RayFollower
+from forwarder.formats.ray_results import RESULTS
+from forwarder.plugin import Duration, Invalid, Origin, Source, SourceConfig, doc
+from forwarder.tail.folders import open_folder
+
+_LOCAL_RESCAN = 1.0
+_REMOTE_RESCAN = 5.0
+
+
+class RayTuneConfig(SourceConfig, frozen=True, kw_only=True):
+    """Follows Ray Tune experiments: each trial's results, parameters, status and errors."""
+
+    path: Annotated[
+        str, doc("Ray's `storage_path`, or one experiment: a folder, or an object store's URL.")
+    ]
+    stale_after: Annotated[
+        Duration, doc("How long a driver may be silent before its open trials become UNKNOWN.")
+    ] = Duration(STALE_AFTER)
+
+    def __post_init__(self) -> None:
+        if not self.path:
+            raise Invalid("it is empty; name a folder or a URL", "path")
+        if self.stale_after < 1:
+            raise Invalid("it must be at least 1s; Ray saves its state every 10s", "stale_after")
+        try:
+            open_folder(self.path)
+        except UsageError as error:
+            raise Invalid(str(error), "path") from None
+
+
+class RayTuneSource(Source[RayTuneConfig]):
+    Config = RayTuneConfig
+
+    def check(self) -> str:
+        folder = open_folder(self.config.path)
+        listing = folder.walk(lambda name: name == RESULTS)
+        if listing.problems:
+            raise ForwarderError(listing.problems[0])
+        if not listing.exists:
+            raise ForwarderError(_missing(folder.location))
+        if any(not info.path for info in listing.files):
+            raise ForwarderError(f"{folder.location} is a file; name the folder that holds it")
+        return f"{len(listing.files)} trials have results in {folder.location}"
+
+    def run(self) -> None:
+        folder, context = open_folder(self.config.path), self.context
+        follower = RayFollower(
+            folder,
+            Origin(source=context.name),
+            context,
+            "trial",
+            pace=Pace(rescan=_REMOTE_RESCAN if folder.is_remote else _LOCAL_RESCAN),
+            stale_after=self.config.stale_after,
+        )
+        if context.once:
+            follower.finish()
+            if not follower.listing.exists:
+                raise ForwarderError(_missing(folder.location))
+            if follower.failures:
+                raise ForwarderError(follower.failures[0])
+        else:
+            self._follow(follower, folder.location)
+
+    def _follow(self, follower: RayFollower, location: str) -> None:
+        context, existed = self.context, True
+        while not context.stopping:
+            more = follower.poll()
+            if existed and not follower.listing.exists:
+                context.warn("missing_path", f"{location} does not exist; waiting for it")
+            existed = follower.listing.exists
+            context.stats.backlog_bytes = follower.backlog_bytes
+            context.stats.set_problem(next(iter(follower.listing.problems), None))
+            if more:
+                context.commit()
+            else:
+                context.sleep(CHECK_INTERVAL)
+
+
+def _missing(location: str) -> str:
+    return f"{location} does not exist; check the path, and that its volume is mounted"
