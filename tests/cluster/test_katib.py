@@ -1,0 +1,318 @@
+"""The Experiments in examples/katib, under the real Katib and the shipped chart."""
+
+import json
+import statistics
+
+import pytest
+import yaml
+
+from tests.cluster import harness
+from tests.cluster.harness import poll
+from tests.cluster.katib_stack import NAMESPACE, KatibStack
+from tests.support.programs import CASES, ROOT
+
+EXAMPLES = ROOT / "examples" / "katib"
+
+
+@pytest.fixture(scope="module")
+def stack(cluster, tmp_path_factory):
+    made = KatibStack(cluster, tmp_path_factory.mktemp("katib"))
+    try:
+        made.start()
+        yield made
+    finally:
+        made.stop()
+
+
+@pytest.fixture
+def katib(stack):
+    values = {"enabled": True, "address": stack.address, "gate": True, "earlyStopping": True}
+    stack.cluster.install({"katib": values})
+    stack.cluster.forwarder_pod()
+    yield stack
+    print(stack.cluster.forwarder_log())
+    stack.delete_experiments()
+
+
+def example(katib, name, *, retain=True):
+    """With this cluster's images. Retained jobs keep their pods, for the test to look at."""
+    found = yaml.safe_load((EXAMPLES / f"{name}.yaml").read_text())
+    found["spec"]["trialTemplate"]["retain"] = retain
+    container = pod_spec(found)["containers"][0]
+    is_busybox = container["image"].startswith("busybox")
+    container["image"] = katib.cluster.busybox if is_busybox else katib.cluster.image
+    return found
+
+
+def job_spec(experiment):
+    return experiment["spec"]["trialTemplate"]["trialSpec"]["spec"]
+
+
+def pod_spec(experiment):
+    return job_spec(experiment)["template"]["spec"]
+
+
+def with_script(experiment, script, trials=1):
+    experiment["spec"] |= {"maxTrialCount": trials, "parallelTrialCount": trials}
+    pod_spec(experiment)["containers"][0]["command"] = [
+        "sh",
+        "-c",
+        f": ${{trialParameters.layers}}; {script}",
+    ]
+    return experiment
+
+
+def run_to_end(katib, experiment):
+    katib.create(experiment)
+    return katib.finished(experiment["metadata"]["name"])
+
+
+def layers(trial):
+    return int(trial["spec"]["parameterAssignments"][0]["value"])
+
+
+def name_of(found):
+    return found["metadata"]["name"]
+
+
+def state(trial):
+    return trial["status"]["conditions"][-1]["type"]
+
+
+def observed(trial, metric):
+    (found,) = (m for m in trial["status"]["observation"]["metrics"] if m["name"] == metric)
+    return float(found["min"]), float(found["max"]), float(found["latest"])
+
+
+def best_layers(status):
+    return int(status["currentOptimalTrial"]["parameterAssignments"][0]["value"])
+
+
+def training_pods(katib):
+    return katib.cluster.get("pods", namespace=NAMESPACE, labels="batch.kubernetes.io/job-name")
+
+
+def container_counts(katib):
+    return {len(pod["spec"]["containers"]) for pod in training_pods(katib)}
+
+
+def test_twenty_trials_get_their_last_line_with_no_sidecar_and_no_gate(katib):
+    status = run_to_end(katib, example(katib, "stdout"))
+    assert (status["trialsSucceeded"], best_layers(status)) == (20, 13)
+    for trial in katib.trials():
+        score = 900 - (layers(trial) - 13) ** 2
+        assert observed(trial, "F1-score") == (0.1, score / 1000, score / 1000)
+        assert observed(trial, "Exact-matching")[2] == (score - 100) / 1000
+        assert len(katib.values(name_of(trial), "F1-score")) == 2
+    assert container_counts(katib) == {1}
+    log = katib.cluster.kubectl("logs", "-n", NAMESPACE, name_of(training_pods(katib)[0]))
+    assert log.startswith("warm-up F1-score=0.1 Exact-matching=0.1\nF1-score=")
+    print_delays(katib.delays("stdout-"))
+
+
+def print_delays(delays):
+    print(
+        f"line to row, {len(delays)} rows: median {statistics.median(delays):.3f}s, "
+        f"95% {delays[len(delays) * 95 // 100]:.3f}s, most {delays[-1]:.3f}s"
+    )
+
+
+def test_trials_that_write_only_event_files_get_their_exact_tags(katib):
+    status = run_to_end(katib, example(katib, "event-files"))
+    assert (status["trialsSucceeded"], best_layers(status)) == (4, 3)
+    for trial in katib.trials():
+        floor = 1 + abs(layers(trial) - 3)
+        assert observed(trial, "validation/loss") == (floor + 0.125, floor + 1, floor + 0.125)
+        assert katib.values(name_of(trial), "train/loss") == ["1", "0.5", "0.25", "0.125"]
+    assert container_counts(katib) == {1}
+
+
+def test_an_unchanged_experiment_loses_its_sidecar_to_the_webhook_patch(katib):
+    experiment = example(katib, "metrics-file")
+    del experiment["spec"]["trialTemplate"]["primaryPodLabels"]
+    patch = ["--patch-file", EXAMPLES / "webhook-patch.yaml"]
+    katib.cluster.kubectl("patch", "mutatingwebhookconfiguration", "katib.kubeflow.org", *patch)
+    try:
+        status = run_to_end(katib, experiment)
+    finally:
+        katib.install_webhooks()
+    assert (status["trialsSucceeded"], best_layers(status), container_counts(katib)) == (2, 2, {1})
+    for trial in katib.trials():
+        assert observed(trial, "accuracy")[2] == float(f"0.{layers(trial)}3")
+
+
+def test_behind_the_gate_a_trial_outlasts_the_forwarders_death(katib):
+    cluster = katib.cluster
+    katib.create(example(katib, "gate"))
+    poll(lambda: len(katib.delays("gate-")) >= 4, what="the first rows")
+
+    def schedule_on(node_label):
+        patch = {"spec": {"template": {"spec": {"nodeSelector": {"absent": node_label}}}}}
+        daemon_set = ["-n", harness.NAMESPACE, f"daemonset/{harness.RELEASE}"]
+        cluster.kubectl("patch", *daemon_set, "--type=merge", "-p", json.dumps(patch))
+
+    # Frozen first, so that it cannot drain when the kubelet asks it to stop.
+    container = cluster.forwarder_pod()["status"]["containerStatuses"][0]["containerID"]
+    container = container.partition("//")[2]
+    kill = ["ctr", "-n", "k8s.io", "tasks", "kill", "--signal"]
+    cluster.on_node(*kill, "SIGSTOP", container)
+    schedule_on("yes")
+    try:
+        cluster.on_node(*kill, "SIGKILL", container)
+        cluster.kubectl(
+            "wait", "-n", NAMESPACE, "--for=condition=Complete", "jobs", "--all", "--timeout=180s"
+        )
+        assert [state(trial) for trial in katib.trials()] == ["Running"] * 2
+        assert len(katib.delays("gate-")) < 40
+    finally:
+        schedule_on(None)
+    assert katib.finished("gate")["trialsSucceeded"] == 2
+    for trial in katib.trials():
+        expected = [float(f"0.{layers(trial)}{epoch}") for epoch in range(11, 31)]
+        assert list(map(float, katib.values(name_of(trial), "accuracy"))) == expected
+        assert observed(trial, "accuracy")[2] == expected[-1]
+
+
+def test_the_gate_waits_for_every_primary_pod_and_for_a_retry(katib):
+    # The pod of index 1 fails once, and its retry prints the best value last.
+    script = (
+        "if [ $JOB_COMPLETION_INDEX = 0 ]; then echo accuracy=0.1; "
+        'elif [ "$FAILURES" = 0 ]; then echo accuracy=0.2; exit 1; else echo accuracy=0.9; fi'
+    )
+    experiment = with_script(example(katib, "gate"), script)
+    job_spec(experiment).update(
+        completions=2, parallelism=2, completionMode="Indexed", backoffLimitPerIndex=1
+    )
+    failures = "metadata.annotations['batch.kubernetes.io/job-index-failure-count']"
+    variable = {"name": "FAILURES", "valueFrom": {"fieldRef": {"fieldPath": failures}}}
+    pod_spec(experiment)["containers"][0]["env"] = [variable]
+    assert run_to_end(katib, experiment)["trialsSucceeded"] == 1
+    (trial,) = katib.trials()
+    assert observed(trial, "accuracy") == (0.1, 0.9, 0.9)
+
+
+def test_a_trial_that_prints_100000_values_keeps_its_extremes(katib):
+    script = (
+        "awk 'BEGIN { for (i = 1; i <= 100000; i++) "
+        'print "accuracy=" (i == 60001 ? 0.99 : i == 80003 ? 0.01 : i == 100000 ? 0.7 : 0.5) }\''
+    )
+    assert run_to_end(katib, with_script(example(katib, "gate"), script))["trialsSucceeded"] == 1
+    (trial,) = katib.trials()
+    assert observed(trial, "accuracy") == (0.01, 0.99, 0.7)
+    assert 20_000 < len(katib.values(name_of(trial), "accuracy")) < 50_000
+
+
+def test_a_missing_objective_ends_the_trial_with_an_event(katib):
+    run_to_end(katib, with_script(example(katib, "stdout"), "echo f1=0.5"))
+    (trial,) = katib.trials()
+    assert state(trial) == "MetricsUnavailable"
+    about = f"--field-selector=involvedObject.name={name_of(trial)},reason=ObjectiveNotFound"
+    assert "were seen: f1" in poll(
+        lambda: katib.cluster.kubectl("get", "events", "-n", NAMESPACE, about)
+    )
+
+
+def stopping_experiment(katib, retain):
+    """The grid's order is not ours to choose, so whichever trial comes first is the good one."""
+    script = (
+        "if mkdir /shared/first 2>/dev/null; then echo accuracy=0.8; echo accuracy=0.9; "
+        "else echo accuracy=0.2; echo accuracy=0.1; sleep 900; fi"
+    )
+    experiment = example(katib, "early-stopping", retain=retain)
+    with_script(experiment, script)["spec"]["maxTrialCount"] = 3
+    katib.cluster.on_node("rm", "-rf", "/var/lib/katib-test")
+    place = {"path": "/var/lib/katib-test", "type": "DirectoryOrCreate"}
+    pod_spec(experiment)["volumes"] = [{"name": "shared", "hostPath": place}]
+    pod_spec(experiment)["containers"][0]["volumeMounts"] = [
+        {"name": "shared", "mountPath": "/shared"}
+    ]
+    return experiment
+
+
+@pytest.mark.parametrize("retain", [False, True])
+def test_the_median_rule_stops_bad_trials_and_their_pods(katib, retain):
+    status = run_to_end(katib, stopping_experiment(katib, retain))
+    assert (status["trialsSucceeded"], status["trialsEarlyStopped"]) == (1, 2)
+    stopped = [trial for trial in katib.trials() if state(trial) == "EarlyStopped"]
+    assert [observed(trial, "accuracy") for trial in stopped] == [(0.1, 0.2, 0.1)] * 2
+    poll(
+        lambda: all(p["status"]["phase"] != "Running" for p in training_pods(katib)),
+        what="pods to end",
+    )
+
+
+def test_as_katibs_sidecar_our_image_echoes_and_reports_once(katib):
+    experiment = example(katib, "stdout")
+    del experiment["spec"]["trialTemplate"]["primaryPodLabels"]
+    with_script(experiment, r"printf 'a\rb\nF1-score=0.5\nExact-matching=0.4'", trials=2)
+    assert run_to_end(katib, experiment)["trialsSucceeded"] == 2
+    for trial in katib.trials():
+        assert katib.values(name_of(trial), "F1-score") == ["0.5"]
+        assert observed(trial, "Exact-matching") == (0.4, 0.4, 0.4)
+    sidecar = [name_of(training_pods(katib)[0]), "-c", "metrics-logger-and-collector"]
+    assert katib.cluster.kubectl("logs", "-n", NAMESPACE, *sidecar).endswith(
+        "b\nF1-score=0.5\nExact-matching=0.4"
+    )
+
+
+def test_as_katibs_sidecar_our_image_reads_event_files(katib):
+    experiment = example(katib, "event-files")
+    del experiment["spec"]["trialTemplate"]["primaryPodLabels"], pod_spec(experiment)["volumes"]
+    container = pod_spec(experiment)["containers"][0]
+    del container["volumeMounts"]
+    # Katib's wrapper joins the arguments with spaces, so the script cannot be one of them.
+    container["env"] = [{"name": "SCRIPT", "value": container["command"][2]}]
+    container["command"] = ["sh", "-c", 'python -c "$SCRIPT"']
+    experiment["spec"] |= {"maxTrialCount": 1, "parallelTrialCount": 1}
+    assert run_to_end(katib, experiment)["trialsSucceeded"] == 1
+    assert katib.values(name_of(katib.trials()[0]), "train/loss") == ["1", "0.5", "0.25", "0.125"]
+    assert container_counts(katib) == {2}
+
+
+def test_as_katibs_sidecar_our_image_stops_a_trial_early(katib):
+    experiment = stopping_experiment(katib, retain=True)
+    experiment["spec"]["maxTrialCount"] = 2
+    del experiment["spec"]["trialTemplate"]["primaryPodLabels"]
+    service = f"early-stopping-grid.{NAMESPACE}"
+    pod_spec(experiment)["hostAliases"] = [{"ip": katib.cluster.node_ip, "hostnames": [service]}]
+    status = run_to_end(katib, experiment)
+    assert (status["trialsSucceeded"], status["trialsEarlyStopped"]) == (1, 1)
+    poll(lambda: {p["status"]["phase"] for p in training_pods(katib)} == {"Succeeded"})
+
+
+def test_the_collect_job_adds_no_rows_the_second_time(katib):
+    cluster = katib.cluster
+    job = yaml.safe_load((EXAMPLES / "collect-job.yaml").read_text())
+    pod = job["spec"]["template"]["spec"]
+    container = pod["containers"][0]
+    container["image"] = cluster.image
+    container["args"][1] = "/runs"
+    container["args"] = [
+        f"--katib={katib.address}" if "--katib" in each else each.replace("/loss", "/epoch_loss")
+        for each in container["args"]
+    ]
+    cluster.on_node("cp", "-rT", CASES / "events" / "keras", "/var/lib/katib-runs")
+    pod["volumes"] = [{"name": "runs", "hostPath": {"path": "/var/lib/katib-runs"}}]
+    container["volumeMounts"] = [{"name": "runs", "mountPath": "/runs"}]
+    seen = []
+    for _ in range(2):
+        cluster.apply(job, namespace=NAMESPACE)
+        cluster.kubectl(
+            "wait",
+            "-n",
+            NAMESPACE,
+            "--for=condition=Complete",
+            f"job/{name_of(job)}",
+            "--timeout=180s",
+        )
+        cluster.kubectl("delete", "-n", NAMESPACE, f"job/{name_of(job)}")
+        seen.append(katib.values("my-trial", "validation/epoch_loss"))
+    assert seen[0] == seen[1]
+    assert len(seen[0]) > 1
+
+
+@pytest.mark.parametrize("name", ["pytorch-job", "early-stopping"])
+def test_katibs_webhooks_accept_the_examples_that_are_not_run_as_they_are(stack, name):
+    stack.cluster.kubectl(
+        "create", "--dry-run=server", "-n", NAMESPACE, "-f", EXAMPLES / f"{name}.yaml"
+    )
