@@ -212,6 +212,17 @@ def test_a_missing_objective_ends_the_trial_with_an_event(katib):
     )
 
 
+def test_a_name_that_the_database_cannot_store_holds_up_no_other(katib):
+    experiment = with_script(example(katib, "stdout"), "echo 损失=0.1 F1-score=0.5")
+    experiment["spec"]["objective"]["additionalMetricNames"] = ["损失"]  # the table is latin1
+    katib.create(experiment)
+    (trial,) = poll(katib.trials)
+    assert poll(lambda: katib.values(name_of(trial), "F1-score")) == ["0.5"]
+    assert poll(
+        lambda: katib.cluster.series("forwarder_records_lost_total", reason="rejected")
+    ) == [1]
+
+
 def stopping_experiment(katib, retain):
     """The grid's order is not ours to choose, so whichever trial comes first is the good one."""
     script = (

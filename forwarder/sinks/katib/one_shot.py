@@ -8,6 +8,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import TypeVar
 
 from forwarder.errors import ForwarderError, UsageError
@@ -23,6 +24,8 @@ PATIENCE = 15.0
 
 _SECOND = 1_000_000
 _SLOT = 10  # microseconds for each value that has no time
+# Lines with no time bear the time of their reading, so an older time is a line's own.
+_LOADED_US = time.time_ns() // 1000
 T = TypeVar("T")
 
 
@@ -150,11 +153,11 @@ def _missing_rows(name: str, chosen: _Found, existing: list[Row], untimed: bool)
     present = dict.fromkeys(points_of(existing))
     timeline = _Timeline(present)
     for key, found in chosen.items():
-        points: Iterable[Point] = _increasing(found)
+        timed, start = len(found.values), 0
         if untimed and key[2] is None:
-            points = timeline.place(found)
-        series.skipped = 0
-        rows += series.take(points, present)
+            timed, start = timeline.claim(found)
+        rows += series.take(islice(_increasing(found), timed), present, anchor=True)
+        rows += series.take(timeline.place(found.values[timed:], start), present, anchor=True)
     rows += series.release(present, final=True)
     if series.held:
         raise ForwarderError(
@@ -174,8 +177,8 @@ def _increasing(found: _Values) -> Iterator[Point]:
 class _Timeline:
     """Gives lines that have no time the same times at every run.
 
-    A file's values get consecutive slots from a whole second: the one at which the database has
-    this file's values already, or else a new one.
+    A file's values get consecutive slots. They start one slot after a whole second, where few
+    real times fall: the second at which the database has these values already, or else a new one.
     """
 
     def __init__(self, present: dict[Point, None]) -> None:
@@ -183,21 +186,23 @@ class _Timeline:
         self._slots: dict[int, list[Point]] = defaultdict(list)
         for point in present:
             self._slots[point[0] // _SLOT].append(point)
-        self._starts = [point for point in present if point[0] % _SECOND == 0]
+        self._starts = [point for point in present if point[0] % _SECOND == _SLOT]
         self._end = max((time_us for time_us, _ in present), default=0)
 
-    def place(self, found: _Values) -> Iterator[Point]:
-        # The file may have been reported while all of its lines had times.
-        timed = 0
-        for index, point in enumerate(_increasing(found), 1):
-            if point in self._present:
-                timed = index
-        for _, point in zip(range(timed), _increasing(found), strict=False):
-            yield point
-        if not (values := found.values[timed:]):
-            return
-        start = self._start_of(values)
-        self._end = max(self._end, start + len(values) * _SLOT)
+    def claim(self, found: _Values) -> tuple[int, int]:
+        """How many leading values keep their own times, and where the slots of the rest start."""
+        numbered = enumerate(_increasing(found), 1)
+        timed = max((count for count, point in numbered if point in self._present), default=0)
+        if (start := self._known_start(found.values[timed:])) is None:
+            while timed < len(found.times) and found.times[timed] < _LOADED_US:
+                timed += 1
+            start = self._known_start(found.values[timed:])
+        if start is None:
+            start = max(int(time.time()), self._end // _SECOND) * _SECOND + _SECOND + _SLOT
+        self._end = max(self._end, start + (len(found.values) - timed) * _SLOT)
+        return timed, start
+
+    def place(self, values: "array[float]", start: int) -> Iterator[Point]:
         for index, value in enumerate(values):
             time_us = start + index * _SLOT
             taken = self._slots.get(time_us // _SLOT, ())
@@ -205,12 +210,12 @@ class _Timeline:
             same = next((point for point in taken if point[1] == value), None)
             yield same or (time_us + len(taken), value)
 
-    def _start_of(self, values: "array[float]") -> int:
-        for start in self._starts:
+    def _known_start(self, values: "array[float]") -> int | None:
+        for start in self._starts if values else ():
             if start[1] == values[0] and self._agrees(start[0] // _SLOT, values):
                 self._starts.remove(start)
                 return start[0]
-        return max(int(time.time()), self._end // _SECOND + 1) * _SECOND
+        return None
 
     def _agrees(self, first_slot: int, values: "array[float]") -> bool:
         balance = 0

@@ -65,12 +65,16 @@ class Series(msgspec.Struct, omit_defaults=True):
             del self.clocks[next(iter(self.clocks))]
         return ordered
 
-    def take(self, points: Iterable[Point], present: Container[Point] = ()) -> list[Row]:
-        """The rows to send for these values. `present` holds those that the database has."""
+    def take(
+        self, points: Iterable[Point], present: Container[Point] = (), *, anchor: bool = False
+    ) -> list[Row]:
+        """The rows to send for these values. `present` holds those that the database has.
+
+        With `anchor`, the first is sent however thin the series has become.
+        """
         limit, rows = row_limit(self.name), []
         for point in points:
-            # The first value always goes, as it anchors the times of lines that have none.
-            due = self.rows < limit * _PAUSES if self.last is None else self._is_due(limit)
+            due, anchor = self.rows < limit * _PAUSES if anchor else self._is_due(limit), False
             if self.least is None or point[1] < self.least[1]:
                 self.least = point
             if self.greatest is None or point[1] > self.greatest[1]:

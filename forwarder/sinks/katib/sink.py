@@ -57,11 +57,9 @@ class KatibSink(Sink[KatibSinkConfig, MetricBatch]):
     def check(self) -> str:
         self._database.rows("forwarder-check", "none", _CHECK_TIMEOUT)
         found = f"the DB manager at {self.config.address} and its database answer"
-        return (
-            found
-            if self.context.runtime.cluster
-            else f"{found}; with Kubernetes off, no pod will report"
-        )
+        if self.context.runtime.cluster is None:
+            return f"{found}; with Kubernetes off, no pod will report"
+        return found
 
     def close(self) -> None:
         self._errands.close()

@@ -67,6 +67,17 @@ def test_a_timed_file_that_gains_a_line_with_no_time_repeats_nothing(katib):
     assert report(katib, batch([1.0, 2.0]), untimed([3.0]), untimed=True) == 0
 
 
+def test_in_a_mixed_file_leading_lines_keep_their_times(katib):
+    whole_second = TIME_NS // 10**9 * 10**9
+    for added in (4, 0):
+        mixed = batch([1.0, 1.0], start=whole_second, gap=10**9), untimed([1.0, 2.0])
+        assert report(katib, *mixed, untimed=True) == added
+    assert [row[0].timestamp() * 1e9 for row in katib.rows("t")[:2]] == [
+        whole_second,
+        whole_second + 10**9,
+    ]
+
+
 def test_a_long_series_is_thinned_once_and_keeps_its_extremes(katib):
     values = [0.5] * 60_000
     values[41_001], values[50_003], values[-1] = -3.0, 9.0, 0.25
