@@ -27,6 +27,7 @@ class EventFile:
     handle: File | None = None
     queued: bool = False
     missing_since: float | None = None
+    unfinished_at: int | None = None  # as last reported
     doubt: tuple[float, int] | None = None  # since when something looks wrong, and the size then
 
     @property
@@ -113,7 +114,8 @@ class Turn:
     def _halt(self, halt: Halt, position: EventPosition, place: Place) -> None:
         if halt is not Halt.SUSPECT:
             self.file.doubt = None
-        if halt is Halt.UNFINISHED and self.final:
+        if halt is Halt.UNFINISHED and self.final and self.file.unfinished_at != place.offset:
+            self.file.unfinished_at = place.offset
             report_unfinished(self.blocks, place, self.location, self._unfinished)
         # Zeros in a local file can become data with no change of its size or time.
         if position.offset == self.info.size or (self.remote and halt is not Halt.SUSPECT):

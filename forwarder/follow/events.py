@@ -19,6 +19,7 @@ from forwarder.follow.event_file import EventFile, Turn
 from forwarder.follow.event_positions import EventPosition
 from forwarder.follow.pace import Pace
 from forwarder.formats.events import RAY_PREFIX, Events, is_event_file
+from forwarder.formats.terminal import valid_text
 from forwarder.formats.tfrecord import Blocks, Shrunk
 from forwarder.model import MetricBatch, Origin
 from forwarder.plugin import SourceContext
@@ -63,7 +64,7 @@ class EventFollower:
         self._open: set[EventFile] = set()
         self._turns: deque[str] = deque()
         self._waiting: dict[str, deque[EventFile]] = {}  # by run
-        self._scan_at = self._look_at = 0.0
+        self._scan_at = self._look_at = self._last_cost = 0.0
         self._final = False
         for name, position in context.load(self._file_key, EventPosition).items():
             file = EventFile(name.removeprefix(self._file_key), position)
@@ -124,7 +125,9 @@ class EventFollower:
         self.listing = Listing([], listing.exists, listing.problems)
         now = time.monotonic()
         cost = max(30 * (time.thread_time() - cpu), 3 * (now - began))
-        self._scan_at = now + max(self._pace.rescan, min(cost, _MAX_RESCAN))
+        # One slow listing, like the first with its imports and connections, says little.
+        self._scan_at = now + max(self._pace.rescan, min(cost, self._last_cost, _MAX_RESCAN))
+        self._last_cost = cost
 
     def _notice(self, file: EventFile, info: FileInfo) -> None:
         recent = time.time_ns() - info.modified_ns < _LIVELY_FOR * 1e9
@@ -263,7 +266,7 @@ class EventFollower:
         except OSError as error:
             self._close(file)
             problem = f"cannot read {location} ({describe(error)}); check its permissions and mount"
-            self.failures[file.path] = problem
+            self.failures[file.path] = valid_text(problem)
             self._context.warn("unreadable_file", problem)
             return False
         self.failures.pop(file.path, None)
@@ -308,8 +311,9 @@ class EventFollower:
             own = [sample for sample in samples if not sample.name.startswith(RAY_PREFIX)]
             if (update or len(own) < len(samples)) and self._is_ray_trial(file):
                 samples, update = own, None
-        path = posixpath.dirname(self._folder.locate(file.path))
-        return MetricBatch(replace(self.origin, run=file.run, path=path), samples, update)
+        run, path = file.run, posixpath.dirname(self._folder.locate(file.path))
+        origin = replace(self.origin, run=valid_text(run), path=valid_text(path))
+        return MetricBatch(origin, samples, update)
 
     def _is_ray_trial(self, file: EventFile) -> bool:
         folder = posixpath.dirname(file.path)

@@ -24,6 +24,7 @@ FRAME_SIZE = HEADER_SIZE + 4
 LARGE_RECORD = 64 << 10  # larger ones are never held whole
 MAX_RECORD = 2**31 - 1  # Protocol Buffers' own limit
 ANCHOR_SIZE = 16  # the bytes just before a place, by which a file is recognised
+_LOOK_BACK = 256
 _MIN_BLOCK = 4 << 10
 _MAX_BLOCK = 256 << 10
 _REMOTE_BLOCK = 1 << 20  # one more request costs about as much as this many bytes
@@ -169,12 +170,12 @@ class RecordReader:
         start = self.place.offset + HEADER_SIZE
         end = start + length + 4
         needed = self._reduce(start, length)
-        around_end = self._blocks.read(end - ANCHOR_SIZE, ANCHOR_SIZE + HEADER_SIZE)
-        expected = int.from_bytes(around_end[ANCHOR_SIZE - 4 : ANCHOR_SIZE], "little")
-        following = around_end[ANCHOR_SIZE:]
-        # What is not used is not read, unless its length seems to have led us astray.
+        around_end = self._blocks.read(end - _LOOK_BACK, _LOOK_BACK + HEADER_SIZE)
+        ending, following = around_end[:_LOOK_BACK], around_end[_LOOK_BACK:]
+        expected = int.from_bytes(ending[-4:], "little")
+        # What is not used is not read, unless it seems torn, with other records in its place.
         lands_well = len(following) < HEADER_SIZE or starts_with_record(following)
-        if needed or not expected or not lands_well:
+        if needed or not expected or not lands_well or _find_header(ending) is not None:
             found = 0
             for at in range(start, start + length, _MAX_BLOCK):
                 found = extend_crc(

@@ -1,11 +1,15 @@
-"""Writes TensorBoard event files by hand, in each writer's form."""
+"""Writes TensorBoard event files by hand, in each writer's form, and decodes them."""
 
 import struct
+from types import SimpleNamespace
 
 import google_crc32c
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary, SummaryMetadata
 from tensorboard.compat.proto.tensor_pb2 import TensorProto
+
+from forwarder.formats.events import EventReader
+from forwarder.formats.tfrecord import Blocks, Halt, Place
 
 WALL_TIME = 1767607200.0
 
@@ -55,12 +59,33 @@ def image(data, tag="picture"):
 
 def losses(*steps, tag="loss", start=WALL_TIME):
     """A record for each step, whose value is the step."""
-    return b"".join(
-        event(simple(tag, step), step=step, wall_time=start + step) for step in steps
-    )
+    return b"".join(event(simple(tag, step), step=step, wall_time=start + step) for step in steps)
 
 
 def flipped(data, at):
     changed = bytearray(data)
     changed[at] ^= 0x5A
     return bytes(changed)
+
+
+def read_events(data, sizes=(), final=True):
+    """Reads `data` as a file that is seen at each of `sizes` first, with a new reader each time."""
+    result = SimpleNamespace(
+        samples=[], updates=[], reports=[], place=Place(), fetched=0, largest_read=0
+    )
+    ignored = set()
+
+    def read(offset, size):
+        result.fetched += size
+        result.largest_read = max(result.largest_read, size)
+        return data[offset : offset + size]
+
+    for size, is_last in [*((size, False) for size in sizes), (len(data), final)]:
+        blocks = Blocks(read, size)
+        reader = EventReader(blocks, result.place, ignored, result.reports.append, 7, final=is_last)
+        reader.records.patient = False
+        while not isinstance(events := reader.read(), Halt):
+            result.samples += events.samples
+            result.updates += [events.update] if events.update else []
+    result.halt, result.values = events, [sample.value for sample in result.samples]
+    return result

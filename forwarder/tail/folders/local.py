@@ -6,6 +6,7 @@ import stat
 from collections.abc import Callable
 from pathlib import Path
 
+from forwarder.formats.terminal import valid_text
 from forwarder.tail.folders.base import (
     MAX_DEPTH,
     MAX_ENTRIES,
@@ -201,4 +202,4 @@ class Walk:
 
     def _problem(self, message: str) -> None:
         if len(self._listing.problems) < _MAX_PROBLEMS:
-            self._listing.problems.append(message)
+            self._listing.problems.append(valid_text(message))

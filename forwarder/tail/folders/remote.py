@@ -1,6 +1,7 @@
 """A prefix in an object store or in HDFS, through fsspec. Every read asks for one range."""
 
 import errno
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -59,6 +60,8 @@ class RemoteFolder(Folder):
     def _connection(self) -> tuple[Any, str]:
         import fsspec
 
+        # Some S3 servers answer a range with the whole object's checksum, which then looks wrong.
+        os.environ.setdefault("AWS_RESPONSE_CHECKSUM_VALIDATION", "when_required")
         filesystem, root = fsspec.core.url_to_fs(self._url, use_listings_cache=False)
         return filesystem, root.rstrip("/")
 
@@ -139,4 +142,6 @@ def _info(path: str, details: dict[str, Any]) -> FileInfo:
         moment = datetime.fromisoformat(moment)
     seconds = moment.timestamp() if isinstance(moment, datetime) else moment
     version = details.get("ETag") or details.get("generation") or ""
-    return FileInfo(path, int(details["size"]), int(seconds * 1e9), str(version))
+    # S3 gives an ETag with or without quotes, and a time with or without its fraction.
+    modified_ns = int(seconds) * 10**9 if version else int(seconds * 1e9)
+    return FileInfo(path, int(details["size"]), modified_ns, str(version).strip('"'))

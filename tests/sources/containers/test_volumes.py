@@ -1,0 +1,213 @@
+import os
+import shutil
+import threading
+
+import pytest
+
+from forwarder.sources.containers import volumes, volumes_reader
+from forwarder.tail.folders import ConfinedFolder
+from tests.support.batches import append
+from tests.support.event_files import losses
+from tests.support.kube_api import container_status
+from tests.support.metric_journal import open_files_under
+from tests.support.pod_volumes import IN_MEMORY, NFS, node  # noqa: F401
+from tests.support.programs import CASES, wait_for
+
+# ruff: noqa: F811
+
+NAME = "events.out.tfevents.1.host"
+
+
+def at(path):
+    return {"fileSystemPath": {"path": path}}
+
+
+def test_scalars_flushed_at_exit_arrive_and_then_the_pod_is_drained(node):
+    root = node.add_pod("a")
+    (root / NAME).write_bytes(losses(1))
+    wait_for(node.values)
+    append(root / NAME, losses(2))
+    shutil.rmtree(root)
+    node.end("a")
+    (last,) = node.drained()
+    assert node.values() == {"a": [1, 2]} and node.journal.batches[-1] is last
+    assert (last.origin.run, last.origin.path, last.update.status) == (None, "/logs", "SUCCEEDED")
+    assert open_files_under(node.kubelet_dir) == []
+
+
+def test_a_restart_of_ours_repeats_neither_samples_nor_the_end(node):
+    root = node.add_pod("a")
+    (root / NAME).write_bytes(losses(1))
+    wait_for(node.values)
+    node.stop()
+    append(root / NAME, losses(2))
+    node.end("a", 1)
+    node.start()
+    assert node.drained()[0].update.status == "FAILED"
+    node.start()
+    node.add_pod("b")
+    node.end("b")
+    assert [batch.origin.pod.name for batch in node.drained(2)] == ["a", "b"]
+    assert node.values() == {"a": [1, 2]}
+
+
+def test_a_container_that_restarts_is_drained_each_time(node):
+    root = node.add_pod("a")
+    (root / NAME).write_bytes(losses(1))
+    node.end("a", 1, phase="Running")
+    node.drained()
+    node.change("a", {"status": {"containerStatuses": [container_status("main", instance=1)]}})
+    append(root / NAME, losses(2))
+    node.end("a", instance=1)
+    assert [batch.update.status for batch in node.drained(2)] == ["FAILED", "SUCCEEDED"]
+    assert node.values() == {"a": [1, 2]}
+
+
+def test_a_forced_deletion_waits_for_the_last_flush_and_leaves_no_state(node, monkeypatch):
+    monkeypatch.setattr(volumes_reader, "FORCED_DELETION_WAIT", 1.5)
+    monkeypatch.setattr(volumes, "_SWEEP_EVERY", 0.1)
+    root = node.add_pod("a", IN_MEMORY)
+    (root / NAME).write_bytes(losses(1))
+    wait_for(node.values)
+    node.api.delete(node.api.get("Pod", "a"))
+    wait_for(lambda: node.cluster.pod("uid-a").deleted)
+    append(root / NAME, losses(2))
+    node.drained()
+    assert node.values() == {"a": [1, 2]}
+    monkeypatch.setattr(node.cluster, "pods", list)
+    wait_for(lambda: not node.context.load("volumes/"))
+
+
+def test_a_mount_is_let_go_when_its_pod_is_deleted_behind_a_full_journal(node, monkeypatch):
+    monkeypatch.setattr(volumes_reader, "LET_GO_AFTER", 0.5)
+    open_while_waiting = []
+    monkeypatch.setattr(node.context, "has_room", lambda *_: False)
+    monkeypatch.setattr(
+        node.context, "pause", lambda _: open_while_waiting.append(open_files_under(root))
+    )
+    root = node.add_pod("a", IN_MEMORY)
+    (root / NAME).write_bytes(losses(1))
+    node.change("a", {"metadata": {"deletionTimestamp": "2026-01-05T10:00:00Z"}})
+    node.end("a")
+    node.drained()
+    assert open_while_waiting and not any(open_while_waiting)
+    assert node.context.stats.lost == {"vanished_file": 1}
+
+
+def test_a_mount_that_hangs_holds_up_no_other_pod_and_is_given_up(node, monkeypatch):
+    answers, walk, hung = threading.Event(), ConfinedFolder.walk, []
+
+    def hanging(folder, *args):
+        if "~nfs" in folder._root:
+            hung.append(folder)
+            answers.wait()
+        return walk(folder, *args)
+
+    monkeypatch.setattr(ConfinedFolder, "walk", hanging)
+    node.start(stuck_after=1.0)
+    try:
+        node.add_pod("stuck", NFS)
+        wait_for(lambda: hung)
+        (node.add_pod("fine") / NAME).write_bytes(losses(1))
+        wait_for(lambda: node.values() == {"fine": [1]})
+        node.end("stuck")
+        assert node.drained()[0].origin.pod.name == "stuck"
+        assert node.context.stats.lost == {"stuck_volume": 1}
+    finally:
+        answers.set()
+
+
+def test_a_path_on_no_volume_gets_an_event_and_the_trial_still_ends(node):
+    node.add_trial("t", "TensorFlowEvent", at("/tmp/tb"))
+    event = node.event()
+    assert (event["reason"], event["involvedObject"]["name"]) == ("MetricsPathUnreadable", "t-x")
+    assert "/tmp/tb is on no volume" in event["message"] and "emptyDir" in event["message"]
+    node.end("t-x")
+    assert node.drained()[0].origin.katib.name == "t"
+
+
+@pytest.mark.parametrize("kind", ["File", "TensorFlowEvent"])
+@pytest.mark.parametrize("trap", ["link", "fifo"])
+def test_a_link_out_of_the_volume_or_a_fifo_gets_an_event(node, tmp_path, kind, trap):
+    (tmp_path / "private").write_bytes(b"loss=1\n" if kind == "File" else losses(1))
+    root = node.add_trial("t", kind, at("/logs/out"))
+    if trap == "link":
+        (root / "out").symlink_to(tmp_path / "private")
+    else:
+        os.mkfifo(root / "out")
+    assert ("leads out" if trap == "link" else "regular file") in node.event()["message"]
+    node.end("t-x")
+    node.drained()
+    assert node.values() == {}
+
+
+def test_a_trials_folder_inside_an_annotated_one_is_read_once(node):
+    root = node.add_trial(
+        "t", "TensorFlowEvent", at("/logs/tb/"), annotations={"forwarder/tfevents": "/logs"}
+    )
+    (root / "tb" / "train").mkdir(parents=True)
+    (root / "tb" / "train" / NAME).write_bytes(losses(1))
+    (root / NAME).write_bytes(losses(2))
+    node.end("t-x")
+    node.drained(2)
+    read = [
+        (b.samples[0].value, b.origin.run, b.origin.path, b.origin.trial, bool(b.origin.katib))
+        for b in node.journal.batches
+        if b.samples
+    ]
+    assert sorted(read) == [
+        (1, "train", "/logs/tb/train", "t", True),
+        (2, ".", "/logs", "t", False),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "source"),
+    [
+        ("loss=1 other=7\nloss=2", {}),
+        ('{"loss": "1", "other": 7}\n{"loss": 2}\n', {}),
+        ("[loss is 1] loss=9\n[loss is 2]\n", {"filter": {"metricsFormat": [r"\[(\w+) is (\d+)"]}}),
+    ],
+)
+def test_a_trials_metrics_file_gives_its_metrics_and_no_logs(node, text, source):
+    (node.add_trial("t", "File", at("/logs/m.log") | source) / "m.log").write_text(text)
+    node.end("t-x")
+    assert node.drained()[0].origin.katib.name == "t"
+    assert node.values() == {"t-x": [1, 2]}
+    assert node.context.stats.records["logs"] == 0
+
+
+def test_ray_results_count_once_beside_their_event_files(node):
+    root = node.add_pod(
+        "a", annotations={"forwarder/ray-tune": "/logs", "forwarder/tfevents": "/logs"}
+    )
+    shutil.copytree(CASES / "ray" / "finished", root.with_name("copy"))
+    (root.with_name("copy") / "demo").rename(root / "demo")
+    node.end("a")
+    node.drained(2)
+    batches = [batch for batch in node.journal.batches if batch.samples]
+    names = {sample.name for batch in batches for sample in batch.samples}
+    assert "loss" in names and not any(name.startswith("ray/tune/") for name in names)
+    assert len({batch.origin.run for batch in batches}) == 4
+
+
+def test_a_pod_that_the_source_excludes_is_not_read(node):
+    node.start(selects=lambda origin: origin.pod.name != "a")
+    for name in "ab":
+        (node.add_pod(name) / NAME).write_bytes(losses(1))
+        node.end(name)
+    node.drained()
+    assert node.values() == {"b": [1]}
+
+
+def test_the_containers_source_reads_volumes_in_a_single_pass(node, forwarder, tmp_path):
+    node.stop()
+    (node.add_pod("a") / NAME).write_bytes(losses(1))
+    (tmp_path / "pods").mkdir()
+    agent = forwarder(
+        kubernetes=node.api.config | {"kubelet_dir": node.kubelet_dir},
+        sources={"pods": {"type": "containers", "path": tmp_path / "pods"}},
+    )
+    agent.once()
+    ((value, pod),) = [(s["value"], s["kubernetes"]["pod_name"]) for s in agent.samples()]
+    assert (value, pod) == (1, "a")
