@@ -31,10 +31,10 @@ def packed_forward(
     return [b"\x93" + _encode(tag) + b"\xc6" + len(entries).to_bytes(4), entries, _encode(options)]
 
 
-def empty_chunk(tag: str, chunk_id: str, padding: int = 0) -> bytes:
+def empty_chunk(tag: str, chunk_id: str, padding: int = 0, *, packed: bool = True) -> bytes:
     """A frame that asks for an ack and holds no records. Padding tries a size limit."""
     options = {"chunk": chunk_id, "size": 0} | ({"padding": " " * padding} if padding else {})
-    return _encode([tag, b"", options])
+    return _encode([tag, b"" if packed else [], options])
 
 
 def ack(chunk_id: Any) -> bytes:

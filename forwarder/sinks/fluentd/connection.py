@@ -41,8 +41,8 @@ class Chunk:
 
 
 class Connection:
-    def __init__(self, address: Address, config: FluentdConfig) -> None:
-        self._config = config
+    def __init__(self, address: Address, config: FluentdConfig, *, packs_empty: bool) -> None:
+        self._config, self._packs_empty = config, packs_empty
         self._id_prefix = os.urandom(8).hex()
         self._numbered = 0
         self._unacked: dict[bytes, Chunk] = {}
@@ -92,15 +92,12 @@ class Connection:
 
     def empty_chunk(self, tag: str, padding: int = 0) -> Chunk:
         name = self._next_id()
-        frame = forward.empty_chunk(tag, name, padding)
+        frame = forward.empty_chunk(tag, name, padding, packed=self._packs_empty)
         return Chunk(tag, name.encode(), [frame], len(frame))
 
     def _next_id(self) -> str:
         self._numbered += 1
         return f"{self._id_prefix}{self._numbered:08x}"  # passes for base64, as ids should
-
-    def takes(self, chunk: Chunk, timeout: float, grace: float) -> bool:
-        return all(sent.acked for sent in self.carry([chunk], timeout, grace))
 
     def carry(self, chunks: Iterable[Chunk], timeout: float, grace: float) -> Iterator[Chunk]:
         """Yields the chunks in order, each once it is acked or known to be dropped.

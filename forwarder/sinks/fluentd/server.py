@@ -11,6 +11,8 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from forwarder.errors import ForwarderError
+from forwarder.formats.metric_lines import MetricRequest
+from forwarder.formats.records import RecordDecoder
 from forwarder.plugin import Address, Context, LogBatch, Rejected, Retry
 from forwarder.plugin.sink import Outcome
 from forwarder.sinks.fluentd.config import FluentdConfig
@@ -24,7 +26,7 @@ _REMEMBER_LIMIT = 600.0
 _ONE_AT_A_TIME_FOR = 30.0
 _SUSPECT_AFTER = 2  # failures in a row
 _SMALLEST_LIMIT = 1 << 10  # a smaller chunk is never taken to be too large
-_LARGE_RECORD = 1 << 16
+_LARGE = 1 << 16
 _MAX_TIMEOUT_FACTOR = 8
 
 
@@ -40,6 +42,7 @@ class Server:
         self._refused_size = math.inf  # on the wire: the smallest record that was given up
         self._suspect: LogBatch | None = None
         self._strikes = 0
+        self._packs_empty = True
 
     def probe(self) -> None:
         """Raises unless the server acknowledges an empty chunk."""
@@ -57,7 +60,7 @@ class Server:
         if not self._fits(batches[0]):
             yield Rejected("the chunk is too large")
             return
-        may_be_stale, settled = self._connection is not None, 0
+        may_be_stale, settled, started = self._connection is not None, 0, time.monotonic()
         try:
             for outcome in self._attempt(batches):
                 settled += 1
@@ -75,20 +78,21 @@ class Server:
             raise
         else:
             self._failures = 0
+            needed = max(2 * (time.monotonic() - started), self._config.timeout)
+            self._timeout = min(self._timeout, needed)
 
     def _fits(self, batch: LogBatch) -> bool:
         return batch.size <= self._limit or len(batch) == 1
 
     def _attempt(self, batches: Sequence[LogBatch]) -> Iterator[Outcome]:
-        if self._failures >= _SUSPECT_AFTER and (verdict := self._investigate(batches)):
-            yield verdict
+        first = batches[0]
+        if self._failures >= _SUSPECT_AFTER and first.size > _SMALLEST_LIMIT:
+            yield self._investigate(first)
             return
         connection = self._connect()
         careful = time.monotonic() < max(self._one_at_a_time_until, self._limit_until)
         if careful or not connection.keepalive:
-            yield self._send_alone(connection, batches[0])
-            if not connection.keepalive:
-                self.close()
+            yield self._send_alone(first)
             return
         chunks = map(connection.chunk, takewhile(self._fits, batches))
         for chunk in connection.carry(chunks, self._timeout, _GRACE):
@@ -99,11 +103,12 @@ class Server:
                 self._one_at_a_time_until = time.monotonic() + _ONE_AT_A_TIME_FOR
                 yield self._dropped(chunk)
 
-    def _send_alone(self, connection: Connection, batch: LogBatch) -> Outcome:
+    def _send_alone(self, batch: LogBatch) -> Outcome:
+        connection = self._connect()
         chunk = connection.chunk(batch)
         known = len(batch) > 1 or chunk.size >= self._refused_size
         grace = _SHORT_GRACE if known else _STRIKE_GRACES[self._strikes_against(batch)]
-        if connection.takes(chunk, self._timeout, grace):
+        if self._takes(chunk, self._timeout, grace):
             self._suspect = None
             return None
         if chunk.size <= max(connection.largest_acked, _SMALLEST_LIMIT):
@@ -111,52 +116,49 @@ class Server:
             return self._dropped(chunk)
         return self._too_large(batch, chunk) or self._dropped(chunk)
 
-    def _investigate(self, batches: Sequence[LogBatch]) -> Rejected | None:
-        """After repeated failures, finds out whether the first batch is their cause."""
-        batch = batches[0]
-        chunk = self._connect().chunk(batch)
-        if chunk.size <= _SMALLEST_LIMIT:
-            return None
+    def _investigate(self, batch: LogBatch) -> Outcome:
+        """After repeated failures: sends the batch alone, and finds out if it is their cause."""
         try:
-            self._expect_ack(chunk.tag)
-        except ForwarderError:
-            self._suspect = None
+            return self._send_alone(batch)
+        except (HungUp, Silent) as error:
+            self.close()
+            if verdict := self._find_fault(batch, hung_up=isinstance(error, HungUp)):
+                return verdict
             raise
-        connection = self._connect()
+
+    def _find_fault(self, batch: LogBatch, *, hung_up: bool) -> Rejected | None:
+        strikes, self._suspect = self._strikes_against(batch), None  # any other failure clears them
+        chunk = self._connect().chunk(batch)
+        self._expect_ack(chunk.tag)
+        if not hung_up:  # perhaps a slow link: smaller chunks help, but no record is at fault
+            splits = len(batch) > 1 and batch.size > _LARGE
+            return Rejected("the chunk may be too large") if splits else None
+        padded = self._reconnect().empty_chunk(chunk.tag, chunk.size)
         try:
-            if not connection.takes(
-                connection.empty_chunk(chunk.tag, chunk.size), self._timeout, _GRACE
-            ):
-                return None  # it drops in silence, which sending alone finds out
+            self._takes(padded, self._timeout, _GRACE)
         except HungUp:
             self.close()
+            self._expect_ack(chunk.tag)  # or it went down just then
+            self._suspect, self._strikes = batch, strikes
             return self._too_large(batch, chunk)
-        except Silent:  # perhaps a slow link: smaller chunks help, but no record is at fault
-            if len(batch) == 1:
-                raise
-            self.close()
-            return self._too_large(batch, chunk)
-        finally:
-            if not connection.keepalive:
-                self.close()
-        return self._blame_large_record(batches, chunk) if batch.size >= _LARGE_RECORD else None
-
-    def _blame_large_record(self, batches: Sequence[LogBatch], chunk: Chunk) -> Rejected | None:
-        """Fluentd hangs up on a record over its buffer's `chunk_limit_size`, and also when the
-        buffer is full. Only another record under the same tag tells the two apart."""
-        batch = batches[0]
+        # Fluentd hangs up on a record over its buffer's `chunk_limit_size`, and also when that
+        # buffer is full. Only another record under the same tag tells the two apart.
         if len(batch) > 1:
             return Rejected("the chunk may hold a record that is too large")
-        later = (other for other in batches[1:] if other.origin == batch.origin)
-        smaller = (one for other in later if (one := other.slice(0, 1)).size < batch.size)
-        if (witness := next(smaller, None)) is None:
+        if batch.size < _LARGE:
             return None
-        strikes, self._suspect = self._strikes_against(batch), None
-        connection = self._connect()
-        if not connection.takes(connection.chunk(witness), self._timeout, _GRACE):
+        if not self._takes(self._reconnect().chunk(self._notice(batch)), self._timeout, _GRACE):
             return None
         self._suspect, self._strikes = batch, strikes
         return self._strike(batch, chunk, "its buffer's chunk_limit_size")
+
+    def _notice(self, refused: LogBatch) -> LogBatch:
+        message = f"forwarder: the server refused a record of {refused.size} bytes here"
+        decoder = RecordDecoder(refused.origin, MetricRequest(), self._context.warn)
+        payload = {"message": message, "severity": "WARNING"}
+        notice = decoder.decode_payloads([(time.time_ns(), payload)])[0]
+        assert isinstance(notice, LogBatch)
+        return notice
 
     def _too_large(self, batch: LogBatch, chunk: Chunk) -> Rejected | None:
         self._limit_until = time.monotonic() + _REMEMBER_LIMIT
@@ -189,12 +191,22 @@ class Server:
         )
 
     def _expect_ack(self, tag: str) -> None:
-        connection = self._connect()
         timeout = min(self._timeout, CONNECT_TIMEOUT)
-        if not connection.takes(connection.empty_chunk(tag), timeout, _GRACE):
+        try:
+            acked = self._takes(self._connect().empty_chunk(tag), timeout, _GRACE)
+        except HungUp:  # Fluent Bit takes an empty list of entries, but no empty PackedForward
+            self.close()
+            self._packs_empty = not self._packs_empty
+            acked = self._takes(self._connect().empty_chunk(tag), timeout, _GRACE)
+        if not acked:
             raise Silent("it skipped an ack")
+
+    def _takes(self, chunk: Chunk, timeout: float, grace: float) -> bool:
+        connection = self._connect()
+        [sent] = connection.carry([chunk], timeout, grace)
         if not connection.keepalive:
             self.close()
+        return sent.acked
 
     def _count_failure(self, error: ForwarderError) -> None:
         if isinstance(error, HungUp | Silent):
@@ -224,8 +236,13 @@ class Server:
 
     def _connect(self) -> Connection:
         if self._connection is None:
-            self._connection = Connection(self.address, self._config)
+            self._connection = Connection(self.address, self._config, packs_empty=self._packs_empty)
         return self._connection
+
+    def _reconnect(self) -> Connection:
+        """For a test that a server's habit of closing after each ack must not decide."""
+        self.close()
+        return self._connect()
 
     def close(self) -> None:
         if self._connection:

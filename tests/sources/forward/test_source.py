@@ -1,0 +1,268 @@
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack, suppress
+
+import msgpack
+import pytest
+from fluent.sender import FluentSender
+
+from forwarder.errors import ForwarderError
+from forwarder.journal.reader import JournalReader
+from forwarder.journal.segments import Position
+from forwarder.settings.convert import Converter
+from forwarder.sinks.fluentd import FluentdConfig, FluentdSink
+from forwarder.sources.forward import ForwardConfig, ForwardSource, senders
+from tests.support.batches import log_batch, pod_origin
+from tests.support.forward_peers import make_certificates
+from tests.support.process import read_jsonl
+from tests.support.programs import ROOT, free_port, wait_for
+
+ACK = msgpack.packb({"ack": "id"})
+POSING = {
+    "message": "hi",
+    "stream": "stderr",
+    "kubernetes": {"namespace_name": "prod", "docker_id": "d"},
+}
+
+
+def settings(kind, keys):
+    converter = Converter()
+    config = converter.convert(keys, kind)
+    assert not converter.problems
+    return config
+
+
+def frame(record, tag="app"):
+    return msgpack.packb([tag, 1700000000, record, {"chunk": "id"}])
+
+
+class Receiver:
+    def __init__(self, context, stack):
+        self._context, self._stack, self.stats = context, stack, context.stats
+        self.store, self.port = context.runtime.store, free_port()
+        self.store.open_cursors({"out": "logs"})
+
+    def start(self, **keys):
+        config = settings(ForwardConfig, {"listen": f"127.0.0.1:{self.port}"} | keys)
+        source = ForwardSource(config, self._context)
+        thread = threading.Thread(target=source.run)
+        thread.start()
+        for step in (source.close, thread.join, self._wake, self._context.runtime.stopping.set):
+            self._stack.callback(step)
+        self.address = str(config.listen)
+
+    def _wake(self):
+        with suppress(OSError):
+            self.connect().close()
+
+    def connect(self):
+        return self._stack.enter_context(socket.create_connection(("127.0.0.1", self.port), 30))
+
+    def send(self, data, connection=None):
+        """Returns the reply, which is empty if the connection was closed."""
+        connection = connection or self.connect()
+        with suppress(ConnectionError):
+            connection.sendall(data)
+            return connection.recv(100)
+        return b""
+
+    def batches(self):
+        reader = JournalReader(self.store.journals["logs"], Position())
+        frames = list(iter(reader.read, None))
+        reader.close()
+        return [each.batch for each in frames]
+
+    def records(self):
+        return [record for batch in self.batches() for _, record in batch.records()]
+
+
+@pytest.fixture
+def receiver(source_context):
+    with ExitStack() as stack:
+        yield Receiver(source_context, stack)
+
+
+@pytest.fixture
+def sink_to(receiver, sink_context):
+    sinks = []
+
+    def make(**keys):
+        config = settings(FluentdConfig, {"address": receiver.address} | keys)
+        sinks.append(FluentdSink(config, sink_context))
+        return sinks[-1]
+
+    yield make
+    for sink in sinks:
+        sink.close()
+
+
+def test_it_listens_on_loopback_by_default():
+    assert str(ForwardConfig().listen) == "127.0.0.1:24224"
+
+
+def test_no_ack_comes_until_the_commit_succeeds(receiver, monkeypatch):
+    refused, commit = [], receiver.store.commit
+    monkeypatch.setattr(receiver.store, "commit", lambda: refused.append(1) or False)
+    receiver.start()
+    connection = receiver.connect()
+    connection.sendall(frame({"message": "hi"}))
+    wait_for(lambda: len(refused) > 2)
+    with pytest.raises(TimeoutError):
+        connection.settimeout(0.01) or connection.recv(100)
+    monkeypatch.setattr(receiver.store, "commit", commit)
+    connection.settimeout(30)
+    assert connection.recv(100) == ACK
+    assert receiver.records() == [{"message": "hi", "severity": "INFO"}]
+
+
+def test_an_untrusted_sender_cannot_pose_as_a_pod(receiver):
+    receiver.start()
+    assert receiver.send(frame(POSING, "kube.prod.api.main")) == ACK
+    assert receiver.batches()[0].origin.tag == "in.kube.prod.api.main"
+    moved = {"stream_original": "stderr", "kubernetes_original": POSING["kubernetes"]}
+    assert receiver.records() == [{"message": "hi", "severity": "INFO"} | moved]
+
+
+def test_a_trusted_sender_keeps_its_tag_and_envelope(receiver):
+    receiver.start(trusted=True)
+    assert receiver.send(frame(POSING, "kube.prod.api.main")) == ACK
+    assert receiver.batches()[0].origin.tag == "kube.prod.api.main"
+    assert receiver.records() == [POSING | {"severity": "ERROR"}]
+
+
+def test_another_forwarders_records_keep_their_pod(receiver, sink_to):
+    receiver.start(trusted=True)
+    origin = pod_origin(labels={"team": "vision"}, image="train:1", host="node-1")
+    sent = log_batch(["text", {"level": "debug", "stream": "mine"}], origin, "stderr")
+    sink_to(compression="gzip").send(sent)
+    [batch] = receiver.batches()
+    assert (batch.origin.pod, batch.origin.tag) == (origin.pod, origin.tag)
+    assert batch.records() == sent.records()
+
+
+def test_tls_and_a_login_admit_only_who_has_them(receiver, sink_to, tmp_path):
+    files = make_certificates(tmp_path)
+    tls = {"ca_file": files.ca, "cert_file": files.server, "key_file": files.server_key}
+    receiver.start(tls=tls, shared_key="k", users={"ml": "p"})
+    tls = {"ca_file": files.ca, "cert_file": files.client, "key_file": files.client_key}
+    good = {"tls": tls, "shared_key": "k", "username": "ml", "password": "p"}
+    no_login = dict.fromkeys(("username", "password"))
+    for wrong in [
+        {"shared_key": "x"},
+        {"password": "x"},
+        {"username": "x"},
+        no_login,
+        no_login | {"shared_key": None},
+        {"tls": {"ca_file": files.ca}},
+        {"tls": None, "timeout": "200ms"},
+    ]:
+        with pytest.raises(ForwarderError):
+            sink_to(**good | wrong).send(log_batch(["refused"]))
+    sink_to(**good).send(log_batch(["x" * 300_000]))
+    assert [record["message"] for record in receiver.records()] == ["x" * 300_000]
+    assert receiver.stats.warnings["refused"] >= 6
+
+
+def test_a_unix_socket_left_by_a_killed_agent_is_replaced(receiver, sink_to, tmp_path_factory):
+    path = str(tmp_path_factory.mktemp("u") / "s")
+    socket.create_server(path, family=socket.AF_UNIX).close()
+    receiver.start(listen=f"unix:{path}")
+    sink_to().send(log_batch(["hi"]))
+    assert len(receiver.records()) == 1
+
+
+def test_a_port_in_use_is_named(receiver):
+    with (
+        socket.create_server(("127.0.0.1", receiver.port)),
+        pytest.raises(ForwarderError, match=r"already in use.*`listen`"),
+    ):
+        receiver.start()
+
+
+def test_a_bad_sender_costs_only_its_own_connection(receiver):
+    receiver.start(max_frame_size="4KiB")
+    good = receiver.connect()
+    assert receiver.send(b"GET / HTTP/1.1\r\n\r\n") == b""
+    assert receiver.send(frame({"message": "x" * 5000})) == b""
+    assert receiver.send(frame({"n": 1}) + b"\x93\xc1") == ACK
+    assert receiver.send(frame({"n": 2}), good) == ACK
+    assert [record["n"] for record in receiver.records()] == [1, 2]
+    assert (receiver.stats.lost, receiver.stats.warnings["refused"]) == ({"too_large": 1}, 2)
+
+
+def test_at_the_cap_a_new_connection_replaces_one_that_never_sent(receiver, monkeypatch):
+    monkeypatch.setattr(senders, "_REPLACEABLE_AFTER", 0.0)
+    receiver.start(max_connections=2)
+    working = receiver.connect()
+    assert receiver.send(frame({}), working) == ACK
+    idle = receiver.connect()
+    assert receiver.send(frame({})) == ACK
+    assert (idle.recv(1), receiver.send(frame({}), working)) == (b"", ACK)
+    assert receiver.stats.warnings["too_many_connections"]
+
+
+def test_large_frames_take_turns_and_a_stalled_one_is_dropped(receiver, monkeypatch):
+    monkeypatch.setattr(senders, "_PACE_PERIOD", 0.5)
+    receiver.start(max_frame_size="1MiB")
+    large = frame({"message": "x" * 1_000_000})
+    stalled = receiver.connect()
+    stalled.sendall(large[:-1])
+    assert receiver.send(frame({"message": "small"})) == ACK
+    replies = []
+    threads = [
+        threading.Thread(target=lambda: replies.append(receiver.send(large))) for _ in range(4)
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert (replies, stalled.recv(1)) == ([ACK] * 4, b"")
+
+
+def agent_with_source(forwarder):
+    port = free_port()
+    source = {"type": "forward", "listen": f"127.0.0.1:{port}"}
+    return forwarder(sources={"apps": source}, metrics={"names": ["loss"]}), port
+
+
+def test_the_example_gives_records_with_severity_and_metrics(forwarder):
+    agent, port = agent_with_source(forwarder)
+    agent.start()
+    subprocess.run(
+        [sys.executable, ROOT / "examples/fluent_logger_app.py", f"127.0.0.1:{port}"], check=True
+    )
+    agent.stop()
+    first, *_, last = read_jsonl(agent.folder / "logs.jsonl")
+    assert (first["tag"], first["record"]["severity"], first["record"]["trial_id"]) == (
+        "apps.train",
+        "DEBUG",
+        "t-1",
+    )
+    assert (last["record"]["message"], last["record"]["severity"]) == (
+        "stopping after 5 steps",
+        "WARNING",
+    )
+    assert [(each["step"], each["value"]) for each in agent.samples()] == [
+        (n + 1, 9 / 4**n) for n in range(5)
+    ]
+
+
+def test_what_was_acked_survives_a_kill_and_what_fluent_logger_wrote_survives_a_stop(forwarder):
+    agent, port = agent_with_source(forwarder)
+    agent.start()
+    with socket.create_connection(("127.0.0.1", port), 30) as connection:
+        connection.sendall(frame({"message": "acked"}))
+        assert connection.recv(100) == ACK
+        agent.kill()
+    agent.start()
+    with FluentSender("app", "127.0.0.1", port) as sender:
+        assert all(sender.emit(None, {"message": f"loss={number}"}) for number in range(3000))
+    agent.stop()
+    assert list(dict.fromkeys(agent.messages())) == ["acked", *(f"loss={n}" for n in range(3000))]
+    assert len(agent.samples()) == 3000
+
+
+def test_once_does_not_wait_for_senders(forwarder):
+    assert "not listening" in agent_with_source(forwarder)[0].once().stderr
