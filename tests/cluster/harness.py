@@ -1,5 +1,6 @@
 """What a test can do with a real cluster. Get one from the `cluster` fixture."""
 
+import base64
 import json
 import secrets
 import sys
@@ -20,9 +21,10 @@ FILE_SINKS = {
 }
 _FETCH = """
 import sys, urllib.request as u
-headers = {"Authorization": "Bearer " + sys.argv[2]} if sys.argv[2] else {}
+url, token, body = sys.argv[1:]
+headers = {"Content-Type": "application/json"} | ({"Authorization": "Bearer " + token} if token else {})
 try:
-    answer = u.build_opener(u.ProxyHandler({})).open(u.Request(sys.argv[1], headers=headers), timeout=30)
+    answer = u.build_opener(u.ProxyHandler({})).open(u.Request(url, body.encode() or None, headers), timeout=120)
 except u.HTTPError as error:
     answer = error
 sys.stdout.buffer.write(b"%d %s" % (answer.status, answer.read()))
@@ -121,16 +123,14 @@ class LiveCluster:
             input=json.dumps(ours | values),
         )
         self._values = values
-        self.kubectl(
-            "rollout",
-            "status",
-            "-n",
-            NAMESPACE,
-            f"daemonset/{RELEASE}",
-            "--timeout=180s",
-            check=False,
-        )
-        self.forwarder_pod(timeout=10)
+        poll(self._is_rolled_out, what="the rollout")
+        self.forwarder_pod()
+
+    def _is_rolled_out(self):
+        daemon_set = self.get("daemonset", RELEASE, NAMESPACE)
+        status = daemon_set["status"]
+        is_current = status.get("observedGeneration") == daemon_set["metadata"]["generation"]
+        return is_current and status.get("updatedNumberScheduled")
 
     def uninstall(self):
         self._values = None
@@ -142,7 +142,7 @@ class LiveCluster:
     def _forwarder_pods(self):
         return self.get("pods", namespace=NAMESPACE, labels=f"app.kubernetes.io/instance={RELEASE}")
 
-    def forwarder_pod(self, timeout=180.0):
+    def forwarder_pod(self):
         """Waits for one that is ready and is not being deleted."""
 
         def ready():
@@ -152,12 +152,15 @@ class LiveCluster:
                 }
                 if "Ready" in holding and not pod["metadata"].get("deletionTimestamp"):
                     return pod
+                assert all(
+                    c["restartCount"] < 3 for c in pod["status"].get("containerStatuses", ())
+                )
             return None
 
         try:
-            return poll(ready, timeout)
+            return poll(ready)
         except AssertionError:
-            described = self.kubectl("describe", "pods", "-n", NAMESPACE)[-2000:]
+            described = self.kubectl("describe", "pods", "-n", NAMESPACE)[-1200:]
             raise AssertionError(
                 f"no forwarder is ready:\n{described}\n{self.forwarder_log()}"
             ) from None
@@ -170,11 +173,18 @@ class LiveCluster:
             "exec", "-n", NAMESPACE, f"daemonset/{RELEASE}", "--", *command, **options
         )
 
-    def fetch(self, route, token=""):
+    def token(self):
+        return base64.b64decode(
+            self.get("secret", "forwarder-token", NAMESPACE)["data"]["token"]
+        ).decode()
+
+    def fetch(self, route, token="", post=None):
         """The status and body of a request to the pod's address, from outside the pod."""
         url = f"http://{self.forwarder_pod()['status']['podIP']}:2020{route}"
         python = [*self.net, sys.executable] if self.net else [*self._provider.on_node, "python3"]
-        status, _, body = run(*python, "-c", _FETCH, url, token).partition(" ")
+        status, _, body = run(
+            *python, "-c", _FETCH, url, token, json.dumps(post) if post else ""
+        ).partition(" ")
         return int(status), body
 
     def series(self, name, /, **labels):
