@@ -152,7 +152,8 @@ class Delivery:
         pending = self._pending
         while pending[0].batch.size > self._config.max_in_flight and len(pending[0].batch) > 1:
             pending[:1] = pending[0].halves()
-        window, size = [], 0
+        window: list[_Piece] = []
+        size = 0
         for piece in pending:
             size += piece.batch.size
             if window and size > self._window:

@@ -27,6 +27,7 @@ _UNTIMED_GAP_NS = 1000  # Katib's database keeps microseconds
 _match_cri = re.compile(
     rb"(\d{4}-\d\d-\d\dT[\d:.]{8,40}+(Z|[+-]\d\d:\d\d)) std(out|err) ([FP])(?::[^ ]*+)?(?: |$)"
 ).match
+_is_second = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d", re.ASCII).fullmatch
 _DOCKER_START = b'{"log":'
 _decode_ints = msgspec.json.Decoder(list[int]).decode
 
@@ -152,7 +153,7 @@ class Framer:
         seconds, fractions = parts[1::4], parts[2::4]
         bases = {}
         for second in set(seconds):
-            unix = second and second[10] == "T" and parse_second(second, first[2].decode())
+            unix = second and _is_second(second) and parse_second(second, first[2].decode())
             if not unix or not 0 < unix < 1 << 32:
                 return None
             bases[second] = (unix << 32) - SECOND

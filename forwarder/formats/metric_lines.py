@@ -26,11 +26,13 @@ _MAX_SEEN_NAMES = 50
 _MAX_NEEDLES = 8
 _MAX_MATCHES_PER_PATTERN = 1000
 _STEP_RANKS = {"step": 0, "global_step": 1, "iteration": 2, "epoch": 3}
+_STEP_KEYS = [spelling for key in _STEP_RANKS for spelling in (key, key.title())]
 _MESSAGE_KEYS = ("message", "msg")
 _BOOKKEEPING = {*_STEP_RANKS, "time", "timestamp", "ts", "lineno", "pid", "process", "thread"}
 
 _PLAIN_NAME = r"[\w@](?:[\w@/+-]|\.(?=\w))*+"
-_WRAPPER = r"(?:[A-Za-z][\w.]{0,20}+\(\[?+|[\"'])?+"  # tensor(, np.float32(, a quote
+# A quote, `np.float32(` or `tensor(`, but not the start of a longer vector.
+_WRAPPER = r"(?:[A-Za-z][\w.]{0,20}+\((?:\[(?=[^\]\s,]++\]))?+|[\"'])?+"
 _is_plain_name = re.compile(_PLAIN_NAME).fullmatch
 _ambiguous_tail = re.compile(numbers.AMBIGUOUS_TAIL).match
 _has_nested_dict = re.compile(r"""['"]: ?\{""").search
@@ -82,7 +84,7 @@ def _pair_finder(names: tuple[str, ...]) -> re.Pattern[str]:
     odd = [n for n in names if not _is_plain_name(n.replace("*", "x").replace("?", "x"))]
     bare = "|".join([*map(re.escape, sorted(odd, key=len, reverse=True)), _PLAIN_NAME])
     return re.compile(
-        rf"""(?:['"]([^'"=:,]{{1,255}}+)['"]|(?<![\w@/+-])(?<!\w\.)({bare}))[ \t]*+[=:][ \t]*+"""
+        rf"""(?:['"]([^'"=:,]{{1,255}}+)['"]|(?<![\w@/+-])(?<!\w\.)({bare}))\s*+[=:]\s*+"""
         rf"{_WRAPPER}({numbers.NUMBER})(?:({numbers.AMBIGUOUS_TAIL})|(?=({numbers.FOREIGN_TAIL})))?"
     )
 
@@ -127,8 +129,9 @@ class MetricExtractor:
         for quoted, bare, number, ambiguous, foreign in pairs:
             name = bare or quoted
             rank = _STEP_RANKS.get(name.lower(), step_rank)
-            if rank < step_rank and not ambiguous and foreign[:1] in "/":
-                step, step_rank = numbers.as_step(number), rank
+            is_count = rank < step_rank and not ambiguous and foreign[:1] in "/"  # as in 3/10
+            if is_count and (whole := numbers.as_step(number)) is not None:
+                step, step_rank = whole, rank
             if foreign or not (takes[name] if name in takes else self._decide(name)):
                 continue
             if ambiguous:
@@ -141,7 +144,7 @@ class MetricExtractor:
 
     def from_object(self, payload: dict[str, Any], line: str = "") -> Found:
         flat = flatten(payload)
-        steps = (numbers.as_step(flat[key]) for key in _STEP_RANKS if key in flat)
+        steps = (numbers.as_step(flat[key]) for key in _STEP_KEYS if key in flat)
         step = next((step for step in steps if step is not None), None)
         found: Found = []
         takes = self._takes

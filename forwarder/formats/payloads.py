@@ -18,17 +18,17 @@ _INT_RANGE = range(-(2**63), 2**64)
 _STRUCTURE = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
 
 
-def _value_type(depth: int) -> Any:
+def value_type(depth: int) -> Any:
+    """A JSON value nested at most that deep, in which `clean` would change nothing."""
     plain = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | float | str | bool | None
     if not depth:
         return plain
-    inner = _value_type(depth - 1)
+    inner = value_type(depth - 1)
     return plain | list[inner] | dict[str, inner]  # type: ignore[valid-type]
 
 
-QUICK_VALUE = _value_type(_QUICK_DEPTH - 1)
-# Its type refuses whatever `clean` would change, so its result needs no walk.
-decode_quickly = msgspec.json.Decoder(dict[str, QUICK_VALUE]).decode  # type: ignore[valid-type]
+_QUICK_VALUE = value_type(_QUICK_DEPTH - 1)
+_decode_quickly = msgspec.json.Decoder(dict[str, _QUICK_VALUE]).decode  # type: ignore[valid-type]
 
 
 def _exact_int(text: str) -> int | str:
@@ -47,12 +47,21 @@ _decode_exactly = json.JSONDecoder(parse_int=_exact_int, parse_float=_exact_floa
 def parse_object(text: str) -> dict[str, Any] | None:
     """The object, if the line is exactly one. Bare NaN and Infinity become floats."""
     try:
-        return decode_quickly(text)
+        return _decode_quickly(text)
     except ValueError:
-        return parse_odd_object(text)
+        return _parse_odd_object(text)
 
 
-def parse_odd_object(text: str) -> dict[str, Any] | None:
+def parse_clean_object(text: str) -> dict[str, Any] | None:
+    """The same, made clean."""
+    try:
+        return _decode_quickly(text)
+    except ValueError:
+        payload = _parse_odd_object(text)
+        return payload and clean(payload)
+
+
+def _parse_odd_object(text: str) -> dict[str, Any] | None:
     text = text.strip(" \t\r\n\ufeff")
     if not (text.startswith("{") and text.endswith("}")):
         return None
@@ -84,6 +93,13 @@ def _quote_deep_values(text: str) -> str:
 
 def clean(value: Any, depth: int = 1) -> Any:
     """A copy in which whatever JSON or MessagePack cannot hold has become a string."""
+    if type(value) is dict and depth <= MAX_DEPTH:  # the common cases, without a call for each
+        return {
+            key if type(key) is str and key.isascii() else _clean_key(key): (
+                item if type(item) is str and item.isascii() else clean(item, depth + 1)
+            )
+            for key, item in value.items()
+        }
     if isinstance(value, str):
         return str.__str__(valid_text(value))
     if value is None or isinstance(value, bool):
@@ -99,7 +115,7 @@ def clean(value: Any, depth: int = 1) -> Any:
     if depth > MAX_DEPTH:
         return _as_text(value)
     if isinstance(value, dict):
-        return {_clean_key(key): clean(item, depth + 1) for key, item in value.items()}
+        return clean(dict(value), depth)
     return [clean(item, depth + 1) for item in value]
 
 

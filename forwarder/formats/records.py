@@ -1,28 +1,23 @@
 """Turns whole lines, or ready payloads, into a batch of records and a batch of samples."""
 
-import re
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
+from itertools import islice
+from operator import call, getitem
 from typing import Any
 
 import msgspec
 
-from forwarder.formats import severity as levels
-from forwarder.formats import traces
+from forwarder.formats import ordinary, traces
 from forwarder.formats.framing import NO_STREAM, STDERR, STDOUT, Lines
 from forwarder.formats.metric_lines import Found, MetricExtractor, MetricRequest, Warn
-from forwarder.formats.payloads import (
-    add_envelope,
-    clean,
-    decode_quickly,
-    parse_object,
-    parse_odd_object,
-)
+from forwarder.formats.payloads import add_envelope, clean, parse_clean_object, parse_object
 from forwarder.formats.progress import last_frame, looks_like_bar
+from forwarder.formats.severity import is_python_warning, marked_severity, payload_severity
 from forwarder.formats.terminal import strip_colours, valid_text
 from forwarder.formats.times import own_time
 from forwarder.model import (
-    SEVERITIES,
     Batch,
     LogBatch,
     MetricBatch,
@@ -32,23 +27,10 @@ from forwarder.model import (
     Severity,
     TrialUpdate,
 )
-from forwarder.model.logs import POD_PLACEHOLDER, TEXT, from_stamp, to_stamp
+from forwarder.model.logs import TEXT, from_stamp, to_stamp
 
 _MAX_ERROR_LENGTH = 16_000
-_CANONICAL = frozenset(SEVERITIES)
-_CALM = {word: level for word, level in levels.BY_WORD.items() if level not in levels.ALARMING}
-# Matches a level marker, with its word as the last group, or else any line that needs care.
-_match_notable = re.compile(
-    rf"(?:{levels.MARKER})|(?![a-z]++\ [a-z]++\ )(?:{traces.START}|[\ \t\ufeff]++\{{|\S*:\d+:\ )",
-    re.VERBOSE | re.ASCII,
-).match
-
-
-class _Text(msgspec.Struct, gc=False, omit_defaults=True):
-    message: str
-    severity: str
-    stream: str | None = None
-    kubernetes: float | None = None
+_NAMES = {STDOUT: "stdout", STDERR: "stderr", NO_STREAM: None}
 
 
 class StreamState(msgspec.Struct, omit_defaults=True):
@@ -57,17 +39,17 @@ class StreamState(msgspec.Struct, omit_defaults=True):
 
 
 class _Stream:
-    __slots__ = ("busy", "default", "joiner", "name", "state")
+    __slots__ = ("builders", "default", "joiner", "key", "name", "state")
 
-    def __init__(self, name: str | None, state: StreamState, decoder: "RecordDecoder") -> None:
-        self.name, self.state = name, state
-        self.default: Severity = "ERROR" if name == "stderr" else "INFO"
+    def __init__(self, key: str, state: StreamState, decoder: "RecordDecoder") -> None:
+        self.key, self.name, self.state = key, _NAMES[key], state
+        self.default: Severity = "ERROR" if key == STDERR else "INFO"
         self.joiner = traces.TraceJoiner(state.held, partial(decoder._add_joined, self))
-        self.busy = bool(state.held or state.after_warning)
+        self.builders = ordinary.Builders(self.name, self.default, decoder.origin.pod is not None)
 
 
 class RecordDecoder:
-    """`states` is kept up to date, and is what to save."""
+    """`states` is what to save. A later origin must have a pod if the first has."""
 
     def __init__(
         self,
@@ -77,22 +59,22 @@ class RecordDecoder:
         states: dict[str, StreamState] | None = None,
     ) -> None:
         self._warn = warn
-        self._streams = {
-            key: _Stream(name, (states or {}).get(key) or StreamState(), self)
-            for key, name in ((STDOUT, "stdout"), (STDERR, "stderr"), (NO_STREAM, None))
-        }
-        self._held = [stream.state.held for stream in self._streams.values()]
         self.extractor: MetricExtractor | None = None
+        self.retarget(origin, request)
+        self.states = states or {}  # of the streams whose next line may continue something
+        self._streams = {
+            key: _Stream(key, self.states.get(key) or StreamState(), self) for key in _NAMES
+        }
+        self._builders = {key: stream.builders.by_class for key, stream in self._streams.items()}
         self.untimed = 0
-        self._items: list[Any] = []
+        self._stamps: list[int] = []
+        self._records: list[Any] = []
         self._flags = bytearray()
         self._samples: list[Sample] = []
         self._error: str | None = None
-        self.retarget(origin, request)
 
     def retarget(self, origin: Origin, request: MetricRequest) -> None:
         self.origin = origin
-        self._pod = POD_PLACEHOLDER if origin.pod else None
         if not request:
             self.extractor = None
         elif self.extractor is None or self.extractor.request != request:
@@ -100,64 +82,38 @@ class RecordDecoder:
             self.extractor = MetricExtractor(request, self._warn, where)
 
     @property
-    def states(self) -> dict[str, StreamState]:
-        return {key: stream.state for key, stream in self._streams.items() if stream.busy}
-
-    @property
     def is_waiting(self) -> bool:
-        return any(self._held)
+        return bool(self.states) and any(state.held for state in self.states.values())
 
     def decode_lines(self, lines: Lines) -> None:
-        """The hot loop. Ordinary lines are finished here; the others go to `_decode_with_care`."""
-        streams, pod, texts = self._streams, self._pod, lines.texts
-        add, flag = self._items.append, self._flags.append
-        odd = lines.has_controls
-        index = -1
-        for stamp, key, text in zip(lines.stamps, lines.streams, texts, strict=True):
-            index += 1
-            stream = streams[key]
-            if stream.busy or (odd and (index in lines.pieces or "\r" in text or "\x1b" in text)):
-                pass
-            elif text[:1] == "{":
+        """The hot path. Runs of ordinary lines are built in C, and each other line with care."""
+        stamps, keys, texts, records = lines.stamps, lines.streams, lines.texts, self._records
+        classes = bytearray(ordinary.classify(texts, lines.has_controls))
+        for index in lines.pieces:
+            classes[index] = ordinary.NEEDS_CARE
+        flags = classes.translate(ordinary.FLAGS_BY_CLASS)
+        builders = list(map(getitem, map(self._builders.__getitem__, keys), classes))
+        unbuilt = iter(builders), iter(texts)
+        built = map(call, *unbuilt)
+        index, total = 0, len(texts)
+        while index < total:
+            stop = self._next_busy_line(keys, index) if self.states else total
+            failed = False
+            if stop > index and builders[index]:
+                before = len(records)
                 try:
-                    record = decode_quickly(text)
-                    if (
-                        record.get("severity") in _CANONICAL
-                        and pod
-                        and key
-                        and "stream" not in record
-                        and "kubernetes" not in record
-                    ):
-                        record["stream"] = stream.name
-                        record["kubernetes"] = pod
-                        add(stamp)
-                        add(record)
-                        flag(0)
-                    else:
-                        self._add_object(stream, stamp, record)
-                    continue
-                except (ValueError, TypeError):
-                    pass
-            elif text[-2:] != "):":
-                if (match := _match_notable(text)) is not None:
-                    level = _CALM.get(match[match.lastindex or 0])
-                elif key == STDERR and looks_like_bar(text):
-                    level = "INFO"
-                else:
-                    level = None if "Warning: " in text else stream.default
-                if level:
-                    add(stamp)
-                    add(_Text(text, level, stream.name, pod))
-                    flag(TEXT)
-                    continue
-            if index in lines.pieces:
-                self._end_traces(stream)
-                self._add_joined(
-                    stream, traces.Joined(stamp, text, None, piece=lines.pieces[index])
-                )
-                texts[index] = ""
-            else:
-                texts[index] = self._decode_with_care(stream, stamp, text)
+                    records.extend(islice(built, stop - index))
+                except ordinary.NOT_ORDINARY:
+                    failed = True  # what was built before that line is kept
+                end = index + len(records) - before
+                self._stamps += stamps[index:end]
+                self._flags += flags[index:end]
+                index = end
+            if index < total:
+                if not failed:
+                    next(unbuilt[0]), next(unbuilt[1])
+                texts[index] = self._decode_odd(lines, index, classes[index])
+                index += 1
         if self.extractor:
             self._extract(self.extractor, lines)
 
@@ -182,79 +138,107 @@ class RecordDecoder:
             record = clean(payload)
             if self.extractor:
                 self._add_samples(from_stamp(stamp), self.extractor.from_object(record))
-            self._add_sent_object(target, stamp, record, trusted and not self._pod)
+            self._add_sent_object(target, stamp, record, trusted and not self.origin.pod)
         return self.take_batches()
 
     def expire(self, now_ns: int, unfinished_wait_ns: float) -> None:
-        for stream in self._streams.values():
-            if stream.busy:
-                stream.joiner.expire(now_ns, unfinished_wait_ns)
-                stream.busy = bool(stream.state.held or stream.state.after_warning)
+        for key in list(self.states):
+            self._streams[key].joiner.expire(now_ns, unfinished_wait_ns)
+            self._note_state(self._streams[key])
 
     def flush(self) -> None:
-        for stream in self._streams.values():
-            self._end_traces(stream)
+        for key in list(self.states):
+            self._end_traces(self._streams[key])
 
     def take_batches(self) -> list[Batch]:
         batches: list[Batch] = []
         if self._flags:
-            batches.append(LogBatch.pack(self.origin, self._items, self._flags))
-            self._items, self._flags = [], bytearray()
+            items: list[Any] = [None] * (2 * len(self._flags))
+            items[::2], items[1::2] = self._stamps, self._records
+            batches.append(LogBatch.pack(self.origin, items, self._flags))
+            self._stamps, self._records, self._flags = [], [], bytearray()
         if self._samples or self._error:
             update = TrialUpdate(error=self._error) if self._error else None
             batches.append(MetricBatch(self.origin, self._samples, update))
             self._samples, self._error = [], None
         return batches
 
+    def _next_busy_line(self, keys: list[str], start: int) -> int:
+        stop = len(keys)
+        for key in self.states:
+            with suppress(ValueError):
+                stop = keys.index(key, start, stop)
+        return stop
+
+    def _note_state(self, stream: _Stream) -> None:
+        if stream.state.held or stream.state.after_warning:
+            self.states[stream.key] = stream.state
+        else:
+            self.states.pop(stream.key, None)
+
     def _end_traces(self, stream: _Stream) -> None:
         stream.joiner.flush()
-        stream.busy = stream.state.after_warning = False
+        stream.state.after_warning = False
+        self._note_state(stream)
 
-    def _decode_with_care(self, stream: _Stream, stamp: int, text: str) -> str:
+    def _decode_odd(self, lines: Lines, index: int, kind: int) -> str:
         """Returns the text in which to look for metrics: none in a trace, as it quotes code."""
-        state = stream.state
+        stream, stamp = self._streams[lines.streams[index]], lines.stamps[index]
+        text, state = lines.texts[index], stream.state
+        if piece := lines.pieces.get(index):
+            self._end_traces(stream)
+            self._add_joined(stream, traces.Joined(stamp, text, None, piece=piece))
+            return ""
         after_warning, state.after_warning = state.after_warning, False
-        frame = last_frame(text) if "\r" in text else None
+        payload = parse_clean_object(text) if "{" in text else None
+        frame = last_frame(text) if "\r" in text and payload is None else None
         text = text if frame is None else frame
         plain = strip_colours(text)
-        searchable = text
         if state.held and stream.joiner.offer(stamp, text, plain):
-            searchable = ""
-        elif "{" in text and (payload := parse_odd_object(text)) is not None:
-            self._add_object(stream, stamp, clean(payload))
+            text = ""
+        elif payload is not None:
+            stream.builders.note_miss(payload)
+            self._add_object(stream, stamp, payload)
+        elif kind in ordinary.CALM_CLASSES:
+            self._add(stamp, stream.builders.by_class[kind](text), TEXT)  # type: ignore[misc]
         else:
-            level = levels.marked_severity(plain)
+            level = marked_severity(plain)
             if phase := stream.joiner.begin(stamp, text, plain, level):
-                searchable = text if phase in ("lead", "java_header") or frame else ""
+                text = text if phase in ("lead", "java_header") or frame else ""
             elif not level and after_warning and plain.startswith("  "):
                 self._add_text(stream, stamp, text, "WARNING")
-                searchable = ""
+                text = ""
             else:
-                state.after_warning = levels.is_python_warning(plain)
-                level = level or _text_severity(plain) or ("INFO" if frame else None)
+                state.after_warning = is_python_warning(plain)
+                level = level or _unmarked_severity(plain) or ("INFO" if frame else None)
                 self._add_text(stream, stamp, text, level)
-        stream.busy = bool(state.held or state.after_warning)
-        return searchable
+        self._note_state(stream)
+        return text
+
+    def _add(self, stamp: int, record: Any, flags: int) -> None:
+        self._stamps.append(stamp)
+        self._records.append(record)
+        self._flags.append(flags)
 
     def _add_text(self, stream: _Stream, stamp: int, text: str, level: Severity | None) -> None:
-        self._items += stamp, _Text(text, level or stream.default, stream.name, self._pod)
-        self._flags.append(TEXT)
+        self._add(stamp, stream.builders.text(level or stream.default)(text), TEXT)
 
     def _add_object(
         self, stream: _Stream, stamp: int, payload: dict[str, Any], level: Severity | None = None
     ) -> None:
-        level = level or levels.payload_severity(payload) or stream.default
-        self._flags.append(add_envelope(payload, level, stream.name, bool(self._pod)))
-        self._items += stamp, payload
+        level = level or payload_severity(payload) or stream.default
+        self._add(
+            stamp, payload, add_envelope(payload, level, stream.name, self.origin.pod is not None)
+        )
 
     def _add_sent_object(
         self, stream: _Stream, stamp: int, record: dict[str, Any], keep_envelope: bool
     ) -> None:
         """Senders put a text line under `message` or `log`, so its marker counts too."""
-        level = levels.payload_severity(record)
+        level = payload_severity(record)
         if not level and isinstance(text := record.get("message", record.get("log")), str):
             level = _text_severity(strip_colours(text))
-        envelope = {}
+        envelope: dict[str, Any] = {}
         if keep_envelope:
             envelope = {key: record.pop(key) for key in ("stream", "kubernetes") if key in record}
             level = level or ("ERROR" if envelope.get("stream") == "stderr" else None)
@@ -263,13 +247,10 @@ class RecordDecoder:
 
     def _add_joined(self, stream: _Stream, joined: traces.Joined) -> None:
         if joined.piece:
-            marked = {
-                "message": joined.text,
-                "piece": joined.piece[0],
-                "last_piece": joined.piece[1],
-            }
+            number, is_last = joined.piece
+            marked = {"message": joined.text, "piece": number, "last_piece": is_last}
             self._add_object(stream, joined.stamp, marked, joined.severity or stream.default)
-            if joined.piece[0] == 1:
+            if number == 1:
                 where = self.origin.path or self.origin.tag
                 self._warn("too_long", f"{where}: a line or trace past its limit comes in pieces")
         else:
@@ -280,12 +261,10 @@ class RecordDecoder:
     def _extract(self, extractor: MetricExtractor, lines: Lines) -> None:
         for index in extractor.candidates(lines.texts):
             text = lines.texts[index]
-            payload = parse_object(text) if "{" in text else None
-            found = (
-                extractor.from_text(text)
-                if payload is None
-                else extractor.from_object(payload, text)
-            )
+            if (payload := parse_object(text) if "{" in text else None) is None:
+                found = extractor.from_text(text)
+            else:
+                found = extractor.from_object(payload, text)
             if not found:
                 continue
             time_ns = None
@@ -295,14 +274,17 @@ class RecordDecoder:
             self._add_samples(time_ns or from_stamp(lines.stamps[index]), found)
 
     def _add_samples(self, time_ns: int, found: Found) -> None:
-        self._samples += [Sample(time_ns, *sample) for sample in found]
+        for name, value, step in found:
+            self._samples.append(Sample(time_ns, name, value, step))
 
 
 def _text_severity(plain: str) -> Severity | None:
-    if level := levels.marked_severity(plain):
+    if level := marked_severity(plain):
         return level
-    if "Traceback (most recent call last):\n" in plain:
-        return "ERROR"
-    if levels.is_python_warning(plain):
+    return "ERROR" if "Traceback (most recent call last):\n" in plain else _unmarked_severity(plain)
+
+
+def _unmarked_severity(plain: str) -> Severity | None:
+    if is_python_warning(plain):
         return "WARNING"
     return "INFO" if looks_like_bar(plain) else None

@@ -103,20 +103,22 @@ _UPPER = (
     "|ALERT|EMERG(?:ENCY)?|FINE(?:R|ST)?|SUCCESS|DBG|INF|WRN|FTL"
 )
 _ANY_CASE = "(?i:info|warn(?:ing)?|err(?:or)?|debug|trace|notice|crit(?:ical)?|fatal|alert|emerg)"
-_TIME = r"(?:\[?[A-Z][a-z]{2}\ [\ \dA-Z]|\[?\d)[-\d:.,/+TZ\ ]{4,}+"
-_BRACKETS = r"(?:\[[^\]]{0,80}+\]|\([^)]{0,80}+\)|<[^>]{0,20}+>)[-\ \t:|]*+"
+CLOCK = r"[0-9]++[-:./][-0-9:.,/+TZ\ ]{3,}+"
+_TIME = rf"\[?+(?:(?:[A-Z][a-z]{{2}}\ ++){{1,2}}+[0-9]++\ )?+{CLOCK}"
+_BRACKETS = r"(?:\[[^\]]{0,80}+\]|\([^)]{0,80}+\)|<[^>]{0,20}+>|\{[^}]{0,80}+\})[-\ \t:|]*+"
 _NAME = r"[\w.$/@#-]{1,80}+(?:\[\d+\])?"
-_UPPER_WORD = rf"({_UPPER})(?![\w=/'-])"
+_UPPER_WORD = rf"({_UPPER})(?![\w='-]|/(?![A-Z][a-z]))"
 
 # The one group that matches is a key of BY_WORD. The commonest forms come first.
 MARKER = rf"""
-    (?:\d[-\d:.,/+TZ\ ]{{4,}}+)?+ {_UPPER_WORD}
-  | (?![a-z]++\ [a-z]++\ )                                # a sentence, refused at once
+    (?:{CLOCK})?+ {_UPPER_WORD}
+  | (?![A-Za-z][a-z]++\ [a-z]++\ )                         # a sentence, refused at once
     (?: \ {{0,4}}+ (?P<time>{_TIME}(?:UTC|GMT|[AP]M)?+[-\]\ \t:|]*+)?+
         (?:
             (?: {_BRACKETS}
               | {_NAME} (?:\ *+\|\ *+ | \ -\ | :\ *+ | \t | (?(time)\ ++|(?!)))
-            ){{0,4}}?
+              | [\w.-]++:\d++:\d++\ \[\d++\]\ NCCL\x20
+            ){{0,3}}?
             (?: [\[<(]?\ *+ {_UPPER_WORD}
               | [\[<(]\ *+ ({_ANY_CASE}) \ *+[\]>)]
               | \[? ([IWEF]) \d{{3,8}}\ \d\d:\d\d           # glog

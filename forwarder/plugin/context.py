@@ -16,10 +16,10 @@ _ROOM_POLL = 0.25
 class Context:
     """Its methods may be called from any thread. `runtime` and `stats` are internal."""
 
-    def __init__(self, runtime: Runtime, stats: Stats) -> None:
+    def __init__(self, runtime: Runtime, stats: Stats, part: str = "") -> None:
         self.name = stats.name
         self.runtime, self.stats = runtime, stats
-        self._owner = f"{stats.role}/{stats.name}"
+        self._owner = f"{stats.role}/{stats.name}" + (part and f"/{part}")
 
     @property
     def once(self) -> bool:

@@ -86,6 +86,9 @@ class FileSource(Source[FileSourceConfig]):
     def close(self) -> None:
         self.turns.close()
 
+    def tag_of(self, path: str, root: str) -> str:
+        return ".".join(("file", self.context.name, *os.path.relpath(path, root).split(os.sep)))
+
     def index_of(self, folder: str) -> FolderIndex:
         """During a scan, the logs of one folder share its listing."""
         index = self._indexes.get(folder) if self._indexes is not None else None
@@ -145,8 +148,7 @@ class FileSource(Source[FileSourceConfig]):
                 self._follow(current, root).refresh()
 
     def _follow(self, path: str, root: str) -> _PlainLog:
-        tag = ".".join(("file", self.context.name, *os.path.relpath(path, root).split(os.sep)))
-        follower = _PlainLog(path, tag, self, self._saved.pop(path, None))
+        follower = _PlainLog(path, self.tag_of(path, root), self, self._saved.pop(path, None))
         self.turns.followers[path] = follower
         return follower
 

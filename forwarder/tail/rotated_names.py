@@ -22,6 +22,17 @@ def base_name(name: str) -> str:
     return _parse(name)[0]
 
 
+def oldest_first(base: str, names: list[str]) -> list[str]:
+    """One log's files. While one is being compressed, only its plain form is kept."""
+
+    def age(name: str) -> tuple[bool, int, str]:
+        _, stamp, number, _ = _parse(name)
+        return name == base, -int(number or -1), stamp or ""
+
+    twins = {f"{name}.gz" for name in names if name != base}
+    return sorted((name for name in names if name not in twins), key=age)
+
+
 def _parse(name: str) -> tuple[str, str | None, str | None, str | None]:
     match = _ROTATED.fullmatch(name)
     return (match[1], match[2], match[3], match[4]) if match else (name, None, None, None)
@@ -54,24 +65,16 @@ class FolderIndex:
         return list(self._by_base)
 
     def sequence(self, base: str, known_inodes: tuple[int, ...] = ()) -> list[Listed]:
-        """Oldest first. While a file is being compressed, only its plain form is listed."""
+        """Oldest first, after any known file that has been given an unrelated name."""
         names = self._by_base.get(base, [])
-        ordered = []
-        for name in names:
-            _, stamp, number, compressed = _parse(name)
-            if compressed and name.removesuffix(".gz") in names and name != f"{base}.gz":
-                continue
-            listed = Listed(os.path.join(self.folder, name), name != base, stamp)
-            ordered.append(((name == base, -int(number or -1), stamp or ""), listed))
-        renamed = [self._by_inode[inode] for inode in known_inodes if inode in self._by_inode]
+        renamed = (self._by_inode.get(inode) for inode in known_inodes)
         return [
-            *(
-                Listed(os.path.join(self.folder, n), True, None, True)
-                for n in renamed
-                if n not in names
-            ),
-            *(listed for _, listed in sorted(ordered, key=lambda pair: pair[0])),
+            *(Listed(self._path(n), True, None, True) for n in renamed if n and n not in names),
+            *(Listed(self._path(n), n != base, _parse(n)[1]) for n in oldest_first(base, names)),
         ]
+
+    def _path(self, name: str) -> str:
+        return f"{self.folder}/{name}" if self.folder != "/" else f"/{name}"
 
 
 def _changed_ns(folder: str) -> int | None:

@@ -84,9 +84,9 @@ class FileSequence:
             files = self._open_or_unread
             if len(files) > 1:
                 # Newest first: a write to a newer file is then never seen before one to an older.
-                for file in reversed(files):
-                    if file.descriptor is not None and not file.compressed:
-                        file.measure()
+                for each in reversed(files):
+                    if each.descriptor is not None and not each.compressed:
+                        each.measure()
             file = next((file for file in files if file.unread), files[-1] if files else None)
             if file is None or (file.compressed and not file.unread):
                 return None
