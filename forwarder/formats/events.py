@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable
+from math import floor
 from typing import Any, NamedTuple
 
 import msgspec
@@ -77,9 +78,9 @@ class EventReader:
     def _decode(self, payloads: list[bytes]) -> list[Sample]:
         """The hot loop. An event that is like a known one but for its numbers is not parsed."""
         samples: list[Sample] = []
-        add, ignored, shapes = samples.append, self._ignored, _shapes
+        ignored, shapes, shortest = self._ignored, _shapes, _START.size
         for payload in payloads:
-            if len(payload) > _START.size:
+            if len(payload) > shortest:
                 time_key, wall_time, step_key, step, second, third = _unpack_start(payload)
                 if step_key != _STEP_KEY:
                     step, at = 0, 9
@@ -95,8 +96,8 @@ class EventReader:
                     for names, cut, suffix, unpack in shapes:
                         name = names.get(payload[at:cut])
                         if name and payload.endswith(suffix) and name not in ignored:
-                            time_ns = int(wall_time * 1e6 + 0.5) * 1000
-                            add(Sample(time_ns, name, unpack(payload, cut)[0], step))
+                            time_ns = floor(wall_time * 1e6 + 0.5) * 1000
+                            samples.append(Sample(time_ns, name, unpack(payload, cut)[0], step))
                             break
                     else:
                         samples += self._parse(payload, at)
@@ -114,7 +115,7 @@ class EventReader:
             return []
         wall_time, step = event.wall_time, event.step
         timed = 0.0 < wall_time < _LATEST_WALL_TIME
-        time_ns = int(wall_time * 1e6 + 0.5) * 1000 if timed else self._default_time_ns
+        time_ns = floor(wall_time * 1e6 + 0.5) * 1000 if timed else self._default_time_ns
         samples = [
             Sample(time_ns, tag, number, step) for tag, number in numbers if number is not None
         ]
@@ -155,14 +156,10 @@ class EventReader:
             self._update = msgspec.structs.replace(self._update or update, **news)
 
 
-class _Shape(NamedTuple):
-    """How one writer lays out a summary of one scalar: bytes with the tag, a float, a suffix."""
-
-    names: dict[bytes, str]  # by the bytes before the float
-    cut: int  # where the float starts, from the end
-    suffix: bytes
-    unpack: Callable[[bytes, int], tuple[float]]
-
+# How one writer lays out a summary of one scalar: bytes with the tag, a float, and a suffix. It has
+# the tags by those first bytes, the float's start from the end, the suffix, and how to unpack it.
+# A named tuple would slow the hot loop.
+_Shape = tuple[dict[bytes, str], int, bytes, Callable[[bytes, int], tuple[float]]]
 
 _TIME_KEY, _STEP_KEY = 0x09, 0x10
 _START = struct.Struct("<BdBBBB")
@@ -198,17 +195,18 @@ def _learn_shape(summary: bytes, sample: Sample) -> None:
             continue
         prefix, suffix = summary[:at], summary[at + floats.size :]
         cut = at - len(summary)
-        shape = next((s for s in _shapes if (s.cut, s.suffix) == (cut, suffix)), None)
+        shape = next((s for s in _shapes if s[1:3] == (cut, suffix)), None)
         probe = floats.pack(-1.2345678901234567)
         (other,) = floats.unpack(probe)
         if other == sample.value or not _holds(prefix + probe + suffix, sample.name, other):
             continue
         if shape is None:
-            shape = _Shape({}, cut, suffix, floats.unpack_from)
+            shape = {}, cut, suffix, floats.unpack_from
             _shapes[:] = [shape, *_shapes[: _MAX_SHAPES - 1]]
-        if len(shape.names) >= _MAX_NAMES:
-            shape.names.clear()
-        shape.names[prefix] = sample.name
+        names = shape[0]
+        if len(names) >= _MAX_NAMES:
+            names.clear()
+        names[prefix] = sample.name
         return
 
 

@@ -12,6 +12,7 @@ import re
 import struct
 from collections.abc import Callable
 from enum import Enum, auto
+from typing import Any
 
 import msgspec
 from google_crc32c import extend as extend_crc
@@ -25,6 +26,7 @@ LARGE_RECORD = 64 << 10  # larger ones are never held whole
 MAX_RECORD = 2**31 - 1  # Protocol Buffers' own limit
 ANCHOR_SIZE = 16  # the bytes just before a place, by which a file is recognised
 _LOOK_BACK = 256
+_RUN_AFTER_DAMAGE = 4  # records
 _MIN_BLOCK = 4 << 10
 _MAX_BLOCK = 256 << 10
 _REMOTE_BLOCK = 1 << 20  # one more request costs about as much as this many bytes
@@ -117,7 +119,8 @@ class RecordReader:
         self.place = place
         self.patient = not final
         self._blocks, self._reduce, self._report, self._final = blocks, reduce, report, final
-        self._layouts: dict[bytes, tuple[Callable[[bytes, int], tuple[bytes, int]], int]] = {}
+        # Checksums are verified after framing, which a damaged record must not make us repeat.
+        self._run_limit = 3 * _MAX_BLOCK
 
     def read(self) -> list[bytes] | Halt:
         """The payloads that a bounded amount of work gives, which may be none."""
@@ -141,28 +144,27 @@ class RecordReader:
 
     def _small(self, data: bytes) -> list[bytes]:
         """The hot loop: the whole and good records at the start of `data`."""
-        payloads: list[bytes] = []
-        add, layouts, at = payloads.append, self._layouts, 0
+        fields: list[Any] = []  # a payload, its checksum, the next header, a payload...
+        header, at, layouts = data[:HEADER_SIZE], 0, _layouts
+        data += bytes(HEADER_SIZE)  # for the last record's next header
         try:
-            while True:
-                header = data[at : at + HEADER_SIZE]
-                if (layout := layouts.get(header)) is None:
-                    length = record_length(header)
-                    if length is None or length > LARGE_RECORD:
-                        break
-                    if len(layouts) > 1024:
-                        layouts.clear()
-                    frame = struct.Struct(f"<{HEADER_SIZE}x{length}sI")
-                    layout = layouts[header] = frame.unpack_from, frame.size
+            while layout := layouts.get(header) or _layout(header):
                 unpack, size = layout
-                payload, expected = unpack(data, at)
-                found = crc(payload)
-                if ((found >> 15 | found << 17) + _MASK_DELTA) & 0xFFFFFFFF != expected:
-                    break
-                add(payload)
+                fields += unpack(data, at)
+                header = fields[-1]
                 at += size
+                if len(fields) == self._run_limit:
+                    break
         except struct.error:
             pass  # the block ends inside this record
+        payloads, checksums = fields[::3], fields[1::3]
+        if _all_match(payloads, checksums):
+            self._run_limit *= 4 if len(fields) == self._run_limit else 1
+        else:
+            good = next(i for i, each in enumerate(payloads) if _mask(crc(each)) != checksums[i])
+            del payloads[good:]
+            at = sum(map(len, payloads)) + FRAME_SIZE * good
+            self._run_limit = 3 * _RUN_AFTER_DAMAGE
         self.place.offset += at
         return payloads
 
@@ -225,8 +227,33 @@ class RecordReader:
         return []
 
 
+_Layout = tuple[Callable[[bytes, int], tuple[Any, ...]], int]  # how to unpack a record; its size
+_layouts: dict[bytes, _Layout] = {}  # by good header, for all files and threads
+
+
+def _layout(header: bytes) -> _Layout | None:
+    length = record_length(header)
+    if length is None or length > LARGE_RECORD:
+        return None
+    if len(_layouts) > 1024:
+        _layouts.clear()
+    frame = struct.Struct(f"<{HEADER_SIZE}x{length}sI{HEADER_SIZE}s")
+    layout = _layouts[header] = frame.unpack_from, length + FRAME_SIZE
+    return layout
+
+
+def _all_match(payloads: list[bytes], checksums: list[int]) -> bool:
+    """Masks all at once, as the 64-bit lanes of one integer."""
+    lanes = struct.Struct(f"<{len(payloads)}Q")
+    found = int.from_bytes(lanes.pack(*map(crc, payloads)), "little")
+    ones = int.from_bytes(b"\1\0\0\0\0\0\0\0" * len(payloads), "little")
+    low = ones * 0xFFFFFFFF
+    masked = (((found | found << 32) >> 15 & low) + ones * _MASK_DELTA) & low
+    return masked.to_bytes(lanes.size, "little") == lanes.pack(*checksums)
+
+
 def _find_header(data: bytes) -> int | None:
-    if data.count(0) == len(data):
+    if not any(data[:HEADER_SIZE]) and data == bytes(len(data)):
         return None  # far quicker, through a sparse file
     start = 0
     while match := _LIKE_A_HEADER.search(data, start + 4):

@@ -66,7 +66,7 @@ def make_follower(
     if target.kind == "ray":
         from forwarder.follow.ray import RayFollower
 
-        return RayFollower(folder, origin, context, f"{key}ray")
+        return RayFollower(folder, origin, context, f"{key}ray", pace=pace)
     assert pod.katib is not None
     return MetricFileFollower(
         folder,

@@ -65,7 +65,9 @@ class Ownership:
         self._place = place(pod, target) or PurePosixPath()
         saved = context.load(self._key, bool)
         # Kept, as the pods that a verdict rests on may be deleted.
-        self._verdicts = {name.removeprefix(self._key): mine for name, mine in saved.items()}
+        self._verdicts: dict[str, bool] = {
+            name.removeprefix(self._key): mine for name, mine in saved.items()
+        }
         self._first_seen: dict[str, float] = {}
         self._peers: tuple[float, list[Pod]] | None = None
 
