@@ -6,7 +6,6 @@ from typing import Any, Literal
 from forwarder.config import ComponentSpec, Config
 from forwarder.errors import ForwarderError, describe
 from forwarder.journal.store import Store
-from forwarder.kube.cluster import Cluster
 from forwarder.plugin import Context, SourceContext
 from forwarder.plugin.runtime import Runtime
 from forwarder.telemetry import Telemetry
@@ -20,6 +19,8 @@ def open_runtime(config: Config, *, once: bool = False, temporary: bool = False)
     runtime = Runtime(store, telemetry, config.metrics, once=once, temporary=temporary)
     runtime.node_name = config.kubernetes.node
     if config.kubernetes.is_on:
+        from forwarder.kube.cluster import Cluster
+
         try:
             stats = telemetry.register("agent", "kubernetes")
             runtime.cluster = Cluster(config.kubernetes, store, stats)

@@ -126,7 +126,7 @@ class Delivery:
         return retry
 
     def _fill(self) -> None:
-        self._reader.skip_deleted()
+        self._skip_deleted()
         size = sum(piece.batch.size for piece in self._pending)
         for _ in range(_MAX_FRAMES_PER_WINDOW - len(self._pending)):
             if size >= self._window or (frame := self._reader.read()) is None:
@@ -138,6 +138,15 @@ class Delivery:
             if batch is not None and not batch.is_empty:
                 self._pending.append(_Piece(batch, frame.start, skip, frame.written_ns))
                 size += batch.size
+
+    def _skip_deleted(self) -> None:
+        """Drops what the journal has dropped, so that the cursor passes it and it counts once."""
+        start = self._cursor.journal.start
+        if gone := [piece for piece in self._pending if piece.start.offset < start]:
+            del self._pending[: len(gone)]
+            if count := sum(len(piece.batch) for piece in gone if not piece.done):
+                self._count_gap(count, "journal_full")
+        self._reader.skip_deleted()
 
     def _route(self, frame: Frame) -> Batch | None:
         batch, config = frame.batch, self._config

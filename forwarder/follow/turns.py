@@ -11,7 +11,6 @@ from forwarder.plugin import SourceContext
 POLL_INTERVAL = 0.15
 _BUSY_ROUND = 0.1  # seconds of reading between commits
 _LAST_READS = 3.0
-_CHECK_DELETED_EVERY = 1.0
 
 FollowerT = TypeVar("FollowerT", bound=LogFollower)
 
@@ -26,7 +25,6 @@ class Turns(Generic[FollowerT]):
         self.unlisted: set[str] = set()  # folders that could not be listed, which fail a `once` run
         self.on_done: Callable[[FollowerT], None] = lambda follower: None
         self._config, self._context, self._discover = config, context, discover
-        self._next_check = 0.0
 
     def run(self) -> None:
         context = self._context
@@ -54,18 +52,21 @@ class Turns(Generic[FollowerT]):
         ]
         deadline = now + _BUSY_ROUND
         while turning and now < deadline:
-            turning = [follower for follower in turning if self._take_turn(follower)]
+            turning = [follower for follower in turning if self.take_turn(follower)]
             now = time.monotonic()
-        for follower in due:
-            if follower.done and self.followers.get(follower.key) is follower:
-                self.on_done(self.followers.pop(follower.key))
-        if now >= self._next_check or not due:
-            self._next_check = now + _CHECK_DELETED_EVERY
-            self._context.stats.backlog_bytes = sum(follower.files.unread for follower in due)
-            self._cap_deleted_files(due)
+        if due or self._context.stats.backlog_bytes:
+            self.tidy(due)
         return bool(turning), due
 
-    def _take_turn(self, follower: FollowerT) -> bool:
+    def tidy(self, turned: list[FollowerT]) -> None:
+        for follower in turned:
+            if follower.done and self.followers.get(follower.key) is follower:
+                self.on_done(self.followers.pop(follower.key))
+        behind = [follower for follower in turned if not follower.resting]
+        self._context.stats.backlog_bytes = sum(follower.files.unread for follower in behind)
+        self._cap_deleted_files(behind)
+
+    def take_turn(self, follower: FollowerT) -> bool:
         now = time.monotonic()
         self._discover(now)  # a short-lived pod's file cannot wait for the end of a long round
         return not follower.done and follower.turn(now)

@@ -3,11 +3,14 @@
 import threading
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from forwarder.journal.store import Store
-from forwarder.kube.cluster import Cluster
 from forwarder.settings.metrics import MetricsConfig
 from forwarder.telemetry import Telemetry
+
+if TYPE_CHECKING:
+    from forwarder.kube.cluster import Cluster
 
 
 @dataclass
@@ -15,7 +18,7 @@ class Runtime:
     store: Store
     telemetry: Telemetry
     metrics: MetricsConfig = field(default_factory=MetricsConfig)
-    cluster: Cluster | None = None
+    cluster: "Cluster | None" = None
     node_name: str = ""
     once: bool = False
     temporary: bool = False  # the state goes at exit, so nothing may be left pending in it

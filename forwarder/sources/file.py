@@ -64,7 +64,7 @@ class FileSource(Source[FileSourceConfig]):
 
     def __init__(self, config: FileSourceConfig, context: SourceContext) -> None:
         super().__init__(config, context)
-        self.turns: Turns[_PlainLog] = Turns(config, context, self._discover)
+        self.turns: Turns[_PlainLog] = Turns(config, context, self.discover)
         self.matched: dict[str, str] = {}  # each path, and the folder that its tag is relative to
         self._saved: dict[str, SavedLog] = context.load(kind=SavedLog)
         self._indexes: dict[str, FolderIndex] | None = None
@@ -120,7 +120,7 @@ class FileSource(Source[FileSourceConfig]):
                 matched[path] = root
         return matched
 
-    def _discover(self, now: float) -> None:
+    def discover(self, now: float) -> None:
         if now < self._next_scan:
             return
         started = time.monotonic()

@@ -29,7 +29,7 @@ class Unreadable(Exception):
 class Mark(msgspec.Struct, array_like=True):
     """How far a file has been read, and how to know it again. Offsets count plain bytes."""
 
-    path: str | bytes = ""  # bytes, if it is not UTF-8
+    path: bytes = b""
     rotated: bool = False
     stamp: str | None = None
     signature: tuple[int, int, int] = (0, 0, 0)  # inode, size on disk, mtime

@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 _ROTATED = re.compile(
-    r"(.+?)(?:[._-](\d{4}-?\d\d-?\d\d[\dT_.:-]*+)|\.(\d{1,4}))?(\.gz)?", re.DOTALL
+    r"(.+?)(?:[._-](\d{4}-?\d\d-?\d\d(?:[T_.:-]?\d)*+)|\.(\d{1,4}))?(\.gz)?", re.DOTALL
 )
 
 

@@ -268,7 +268,7 @@ class FileSequence:
 
     def _place(self, file: LogFile, listed: Listed, status: os.stat_result, skip: bool) -> None:
         mark, signature = file.mark, signature_of(status)
-        path = listed.path if listed.path.isprintable() else os.fsencode(listed.path)
+        path = os.fsencode(listed.path)
         grown, renamed = mark.signature != signature, mark.path != path
         file.path, mark.path, mark.signature = listed.path, path, signature
         mark.rotated, mark.stamp = listed.rotated, listed.stamp

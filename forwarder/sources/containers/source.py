@@ -29,7 +29,7 @@ class ContainersSource(Source[ContainersConfig]):
 
     def __init__(self, config: ContainersConfig, context: SourceContext) -> None:
         super().__init__(config, context)
-        self.turns: Turns[ContainerLog] = Turns(config, context, self._discover)
+        self.turns: Turns[ContainerLog] = Turns(config, context, self.discover)
         self.turns.on_done = self._forget
         self._root = os.path.abspath(config.path)
         self._cluster = context.runtime.cluster
@@ -75,7 +75,7 @@ class ContainersSource(Source[ContainersConfig]):
         name = (path or "").removeprefix(self._root).strip("/").partition("/")[0]
         self._changed_folders.add(name or None)
 
-    def _discover(self, now: float) -> None:
+    def discover(self, now: float) -> None:
         if now >= self._next_rescan or None in self._changed_folders:
             self._rescan()
         while self._changed_folders:
