@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Literal
 
@@ -198,7 +199,16 @@ def _has_events(folder: str) -> bool:
 
 
 def _names_in(folder: str) -> list[str]:
+    """Only those that say something about runs."""
     try:
-        return os.listdir(folder)
-    except OSError:
+        status = os.stat(folder)
+        return _list(folder, (status.st_ino, status.st_mtime_ns, status.st_nlink))
+    except (OSError, ValueError):
         return []
+
+
+@lru_cache(maxsize=64)  # each of a folder's thousands of logs asks about it
+def _list(folder: str, _version: tuple[int, ...]) -> list[str]:
+    names = os.listdir(folder)
+    events = [name for name in names if "tfevents" in name][:1]
+    return events + [n for n in names if _SPLIT.fullmatch(n) or _HPARAMS_FOLDER.fullmatch(n)]

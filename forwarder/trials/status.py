@@ -6,14 +6,8 @@ from forwarder.model import TrialStatus
 from forwarder.trials.record import Member, Trial
 
 SILENT_AFTER_NS = 600 * SECOND
-_PRECEDENCE: tuple[TrialStatus, ...] = (
-    "RUNNING",
-    "PENDING",
-    "FAILED",
-    "STOPPED",
-    "SUCCEEDED",
-    "UNKNOWN",
-)
+_ENDED: tuple[TrialStatus, ...] = ("FAILED", "STOPPED", "SUCCEEDED")
+_PRECEDENCE: tuple[TrialStatus, ...] = ("RUNNING", "PENDING", *_ENDED, "UNKNOWN")
 _ENDED_PHASES: dict[str, TrialStatus] = {"Succeeded": "SUCCEEDED", "Failed": "FAILED"}
 
 
@@ -40,8 +34,8 @@ def status_of(trial: Trial) -> TrialStatus:
     if len(members) == 1:
         return members[0].status or "UNKNOWN"
     if not members[0].pod_uid:  # event files and a log, of one process
-        told = [member for member in members if member.status in ("FAILED", "STOPPED", "SUCCEEDED")]
-        members = told or members
+        ended = [m for m in members if m.status in _ENDED and m.told_ns >= trial.updated_ns]
+        members = ended or members
         return min((member.status or "UNKNOWN" for member in members), key=_PRECEDENCE.index)
     deciding = [m for m in members if m.primary] or [m for m in members if m.last_ns] or members
     statuses = {member.status for member in deciding if not _was_retried(member, deciding)}

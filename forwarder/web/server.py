@@ -82,7 +82,7 @@ class WebServer:
         yield Route("/readyz", lambda _: _probe(self._is_ready(), "not ready"), is_open=True)
         yield Route("/metrics", self._metrics, is_open=True)
         yield Route("/api/v1/status", self._status)
-        yield Route("/api/v1/tap", partial(tap, self._runtime))
+        yield Route("/api/v1/tap", partial(tap, self._runtime, self._components))
         yield Route("/", page_file)
         yield Route("/static/*", page_file)
         # Most agents are never asked for trials, and need not spend memory on the code for it.

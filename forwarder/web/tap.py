@@ -5,6 +5,7 @@ a reader. What does not fit in one call's time is skipped, and counted in the an
 """
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
@@ -13,6 +14,8 @@ from forwarder.formats.json_lines import to_objects
 from forwarder.journal.reader import JournalReader
 from forwarder.journal.segments import Journal, Position
 from forwarder.model import SEVERITIES, Batch, LogBatch, MetricBatch, Severity
+from forwarder.plugin import Sink
+from forwarder.plugin.component import Component
 from forwarder.plugin.runtime import Runtime
 from forwarder.settings import Rule
 from forwarder.web.messages import Refusal, Request, Response, json_response
@@ -63,9 +66,11 @@ def _holds(value: Any, text: str) -> bool:
     return isinstance(value, str) and text in value
 
 
-def tap(runtime: Runtime, request: Request) -> Response:
+def tap(runtime: Runtime, components: Callable[[], list[Component]], request: Request) -> Response:
     request.allow_only("stream", "after", "limit", "severity", "contains", "metric", *_RULE_KEYS)
     journal = _journal(runtime, request.text("stream") or "logs")
+    if not any(isinstance(each, Sink) and each.stream == journal.stream for each in components()):
+        raise Refusal(409, f"no sink takes {journal.stream}, so none are kept to tap; add a sink")
     wanted, limit = _filter(request), request.number("limit", 100, 1, 10_000)
     end = journal.end
     start = _position(request.text("after"), runtime.store.id, end)

@@ -11,6 +11,13 @@ export function number(value) {
   return size >= 1000 ? value.toFixed(0) : value.toPrecision(4);
 }
 
+/** Without the zeros that line metrics up. Katib gives every value as text. */
+export function parameter(value) {
+  const isLongNumber = typeof value === "string" && /^-?\d+\.\d{6,}(e-?\d+)?$/.test(value);
+  if (typeof value !== "number" && !isLongNumber) return number(value);
+  return number(Number(value)).replace(/(\.\d*[1-9])0+(?=e|$)|\.0+(?=e|$)/, "$1");
+}
+
 export function tick(value) {
   if (value == null) return "";
   const size = Math.abs(value);

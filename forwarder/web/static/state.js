@@ -25,6 +25,10 @@ export class ApiError extends Error {
   }
 }
 
+/** Keys are users' names, and one of them may be `constructor`. */
+const withoutPrototype = (_key, value) =>
+  value && typeof value === "object" && !Array.isArray(value) ? Object.setPrototypeOf(value, null) : value;
+
 export async function api(route, parameters = {}, options = {}) {
   // Not relative to the document's own URL, which may hold a password that fetch refuses.
   const url = new URL(`api/v1/${route}`, location.origin + location.pathname);
@@ -34,7 +38,7 @@ export async function api(route, parameters = {}, options = {}) {
   let response, body;
   try {
     response = await fetch(url, { signal: AbortSignal.timeout(120_000), ...options });
-    body = await response.json();
+    body = JSON.parse(await response.text(), withoutPrototype);
   } catch {
     throw new ApiError("The forwarder does not answer. Check that it, and any port-forward, is still running. This page keeps trying.", 0);
   }

@@ -1,7 +1,7 @@
 // The trial table, a page at a time. The forwarder filters and sorts.
 
 import { badge, byId, h, show } from "./dom.js";
-import { ago, count, dateTime, number } from "./format.js";
+import { ago, count, dateTime, number, parameter } from "./format.js";
 import { change, link, state } from "./state.js";
 
 export const PAGE_SIZE = 50;
@@ -25,9 +25,9 @@ function heading(label, field, sort, selector = "th") {
     h("button.clip", { type: "button", "data-key": field, title: `Sort by ${field}`, onclick }, label));
 }
 
-function valueCell(values, name, selector) {
-  const value = Object.hasOwn(values, name) ? values[name] : null;
-  return h(selector, { title: value == null ? null : String(value) }, h("span.clip", {}, number(value)));
+function valueCell(values, name, selector, format = number) {
+  const value = values[name];
+  return h(selector, { title: value == null ? null : String(value) }, h("span.clip", {}, format(value)));
 }
 
 export function showTable({ trials, total, sort, objective, isMixed, plotted, onTick, onHover }) {
@@ -61,7 +61,7 @@ export function showTable({ trials, total, sort, objective, isMixed, plotted, on
     isMixed && h("td", {}, h("span.clip", {}, trial.experiment)),
     h("td", { title: trial.error?.trim().split("\n").pop() }, badge(trial.status)),
     shownMetrics.map((name, i) => valueCell(trial.metrics, name, `td.number${edge(i)}${name === objective ? ".objective" : ""}`)),
-    shownParams.map((name, i) => valueCell(trial.params, name, `td.number${edge(i)}`)),
+    shownParams.map((name, i) => valueCell(trial.params, name, `td.number${edge(i)}`, parameter)),
     h("td.number.edge", {}, number(trial.step)),
     h("td.muted", { title: dateTime(trial.start_time) }, ago(trial.start_time)),
   );

@@ -27,17 +27,18 @@ export async function loadTrials() {
   }
   const objective = experiment.objective?.metric;
   const sort = state("sort") ?? (objective ? "rank" : "-start_time");
+  const within = { experiment: name, namespace: name === null ? null : namespace ?? "", limit: PAGE_SIZE };
+  // From a link with a filter, whose words cannot be told from columns until some are known.
+  if (state("q") && !known.metrics.size && !known.params.size) learn((await api("trials", within)).trials);
   const { trials, total } = await api("trials", {
-    experiment: name,
-    namespace: name === null ? null : namespace ?? "",
+    ...within,
     status: state("status"),
     sort,
-    limit: PAGE_SIZE,
     offset: pageNumber() * PAGE_SIZE,
     ...ranking,
     ...filters(state("q") ?? ""),
   });
-  for (const group of ["params", "metrics"]) namesIn(trials, group).forEach((each) => known[group].add(each));
+  learn(trials);
   if (!isPicked) plot(trials.filter((trial) => Object.keys(trial.metrics).length).slice(0, COLOURS.length));
 
   const metrics = [...known.metrics].sort();
@@ -60,6 +61,10 @@ export async function loadTrials() {
     if (document.activeElement !== search) search.value = state("q") ?? "";
   };
   return { unreachable, render };
+}
+
+function learn(trials) {
+  for (const group of ["params", "metrics"]) namesIn(trials, group).forEach((name) => known[group].add(name));
 }
 
 function reveal(hasTrials) {

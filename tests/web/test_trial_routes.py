@@ -1,0 +1,132 @@
+import math
+
+import pytest
+
+from forwarder.model import Origin, Sample
+from tests.support.trials import pod, ray, series
+
+
+@pytest.fixture
+def sweep(site):
+    for name, lr, optimizer, losses, status in [
+        ("run-10", 0.1, "sgd", [1, 0.1, 0.5], "SUCCEEDED"),
+        ("run-2", 0.01, "Adam", [1, 0.3], "RUNNING"),
+        ("run-3", 0.001, "adam", [1, math.nan], "SUCCEEDED"),
+        ("run-4", 1, "sgd", [0.01], "FAILED"),
+        ("run-5", "auto", None, [], "PENDING"),
+    ]:
+        params = {"lr": lr, "opt/name": optimizer}
+        site.feed(ray(name), series("val_loss", losses), params=params, status=status)
+    return site
+
+
+def test_a_trial_has_its_latest_least_and_greatest_values_and_its_curve(site):
+    samples = [
+        Sample(10**18 + n * 10**9, "loss", v, n) for n, v in enumerate([2, -math.inf, math.nan])
+    ]
+    site.feed(pod("p", run="validation", training_job="job"), samples)
+    trial = site.detail("p")
+    assert (trial["experiment"], trial["namespace"]) == ("job", "ml")
+    assert [trial[key]["validation/loss"] for key in ("metrics", "min", "max")] == [
+        "NaN",
+        "-Infinity",
+        2,
+    ]
+    assert trial["start_time"] == "2001-09-09T01:46:40.000000000Z"
+    assert trial["curves"]["validation/loss"] == {
+        "time": [1e9, 1e9 + 1, 1e9 + 2],
+        "step": [0, 1, 2],
+        "value": [2, "-Infinity", "NaN"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("query", "numbers"),
+    [
+        ({"sort": "name"}, [2, 3, 4, 5, 10]),
+        ({"sort": "-name", "offset": 1, "limit": 2}, [5, 4]),
+        ({"sort": "rank"}, [2, 10, 3, 4, 5]),
+        ({"sort": "rank", "goal": "maximize"}, [10, 2, 3, 4, 5]),
+        ({"sort": "metrics.val_loss"}, [4, 2, 10, 3, 5]),
+        ({"sort": "-metrics.val_loss"}, [10, 2, 4, 3, 5]),
+        ({"sort": "-params.lr"}, [4, 10, 2, 3, 5]),
+        ({"status": "failed,pending"}, [4, 5]),
+        ({"where": "params.lr < 0.1"}, [2, 3]),
+        ({"where": ["params.opt/name=adam", "metrics.val_loss<=0.3"]}, [2]),
+        ({"where": "metrics.val_loss=nan"}, [3]),
+        ({"search": "SGD run-1"}, [10]),
+        ({"experiment": "other"}, []),
+        ({"namespace": "ml"}, []),
+    ],
+)
+def test_the_list_is_filtered_sorted_and_paged(sweep, query, numbers):
+    assert list(sweep.trials(**query)) == [f"run-{number}" for number in numbers]
+
+
+def test_total_and_rank_do_not_depend_on_the_page(sweep):
+    answer = sweep.get("trials", status="succeeded", limit=1)
+    assert (answer["total"], [trial["rank"] for trial in answer["trials"]]) == (2, [2])
+
+
+def test_the_best_is_by_a_guessed_objective_and_is_never_nan_or_failed(sweep):
+    (experiment,) = sweep.get("experiments")["experiments"]
+    assert experiment["objective"] == {"metric": "val_loss", "goal": "minimize", "declared": False}
+    assert (experiment["best"]["name"], experiment["best"]["score"]) == ("run-2", 0.3)
+    assert experiment["statuses"] == {"SUCCEEDED": 2, "RUNNING": 1, "FAILED": 1, "PENDING": 1}
+
+
+def test_katib_trials_are_ranked_by_their_best_value_of_katibs_objective(site):
+    site.feed(pod("a", "peaked"), series("accuracy", [0.9, 0.5]) + series("loss", [9]))
+    site.feed(pod("b", "steady"), series("accuracy", [0.7, 0.8]) + series("loss", [1]))
+    assert list(site.trials(sort="rank")) == ["peaked", "steady"]
+    assert list(site.trials(sort="rank", objective="loss")) == ["steady", "peaked"]
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["lr", "train/loss", "val/accuracy"], ("val/accuracy", "maximize")),
+        (["accuracy", "loss", "loss_aux"], ("loss", "minimize")),
+        (["env_runners/episodeRewardMean"], ("env_runners/episodeRewardMean", "maximize")),
+        (["lr", "glossary_size"], None),
+    ],
+)
+def test_an_objective_is_guessed_only_from_a_telling_name(site, names, expected):
+    site.feed(Origin(source="in"), [Sample(1, name, 1.0) for name in names])
+    objective = site.get("experiments")["experiments"][0]["objective"]
+    assert (objective and (objective["metric"], objective["goal"])) == expected
+
+
+def test_curves_are_thinned_and_keep_a_spike(site):
+    site.feed(ray("a"), series("loss", [50 if n == 4321 else 1 / (n + 1) for n in range(30_000)]))
+    site.feed(ray("a"), series("lr", [1]))
+    id = site.trials()["a"]["id"]
+    curves = site.get("curves", trial=[id, "gone"], metric="loss", points=100)["curves"]
+    assert {id: list(each) for id, each in curves.items()} == {id: ["loss"]}
+    curve = curves[id]["loss"]
+    assert 90 <= len(curve["step"]) <= 100
+    assert {0, 4321, 29_999} <= set(curve["step"])
+
+
+def test_a_list_longer_than_one_lookup_is_whole(site):
+    for n in range(600):
+        site.feed(ray(f"t{n}"), series("loss", [n]))
+    assert list(site.trials(sort="name")) == [f"t{n}" for n in range(600)]
+
+
+@pytest.mark.parametrize(
+    ("route", "query", "status", "advice"),
+    [
+        ("trials", {"staus": "x"}, 400, "use experiment"),
+        ("trials", {"status": "done"}, 400, "use PENDING"),
+        ("trials", {"sort": "loss"}, 400, "metrics.NAME"),
+        ("trials", {"where": "loss<1"}, 400, "metrics.loss<0.3"),
+        ("trials", {"limit": "-1"}, 400, "whole number"),
+        ("trials", {"goal": "up"}, 400, "minimize or maximize"),
+        ("curves", {}, 400, "trial=ID"),
+        ("trials/nothing", {}, 404, "/api/v1/trials"),
+        ("nothing", {}, 404, "/api/v1/trials"),
+    ],
+)
+def test_a_bad_request_is_told_what_to_send(site, route, query, status, advice):
+    assert advice in site.get(route, status, **query)["error"]
