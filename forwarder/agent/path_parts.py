@@ -18,8 +18,8 @@ class PartContext(SourceContext):
     """It has the whole's name and counters, and its own saved state, backlog and problem."""
 
     def __init__(self, whole: SourceContext, key: str) -> None:
-        super().__init__(whole.runtime, dataclasses.replace(whole.stats, bytes=0, problem=None))
-        self._owner += f"/{key}"
+        stats = dataclasses.replace(whole.stats, bytes=0, retries=0, problem=None)
+        super().__init__(whole.runtime, stats, key)
 
 
 class LogsContext(PartContext):

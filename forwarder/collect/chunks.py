@@ -14,7 +14,7 @@ Chunks = Iterator[bytes]
 
 _CHUNK = 128 << 10
 _REMOTE_CHUNK = 4 << 20
-_ENOUGH_HEAD = 12  # an event record's header
+_ENOUGH_HEAD = 12  # an event record's header, whose length has zeros
 
 
 def of_file(folder: Folder, path: str, size: int, advance: Callable[[int], None]) -> Chunks:
@@ -42,7 +42,8 @@ def peek(chunks: Chunks) -> tuple[bytes, Chunks]:
     head = b""
     for chunk in chunks:
         head += chunk
-        if len(head) >= HEAD_LENGTH or (len(head) >= _ENOUGH_HEAD and b"\n" in head):
+        has_line = b"\n" in head and (len(head) >= _ENOUGH_HEAD or b"\0" not in head)
+        if has_line or len(head) >= HEAD_LENGTH:
             break
     return head[:HEAD_LENGTH], chain([head], chunks)
 

@@ -13,7 +13,7 @@ from forwarder.follow.contents import Contents, Surveyor
 from forwarder.formats.file_kinds import Kind
 from forwarder.formats.terminal import valid_text
 from forwarder.tail.folders import FileInfo, Folder, LocalFolder, is_url, open_folder
-from forwarder.tail.rotated_names import FolderIndex, _parse, base_name
+from forwarder.tail.rotated_names import FolderIndex, base_name, oldest_first
 
 
 class Input(NamedTuple):
@@ -134,11 +134,6 @@ def _sequences(inputs: Iterable[Input]) -> list[list[Input]]:
         else:  # `rank.0` and `rank.1` are two logs
             sequences += [[each] for each in by_name.values()]
     return sequences
-
-
-def oldest_first(base: str, names: list[str]) -> list[str]:
-    kept = [n for n in names if not (n.endswith(".gz") and n[:-3] in names and n[:-3] != base)]
-    return sorted(kept, key=lambda n: (n == base, -int(_parse(n)[2] or -1), _parse(n)[1] or ""))
 
 
 def _behind_link(link: Input) -> list[Input]:

@@ -61,10 +61,17 @@ class Reader:
                         yield from _samples(self._lines(decoder, origin, chunks), file)
                 except OSError as error:
                     self.failures.append(_failure(each, error))
+                    # Its last line may be cut inside a number, so it is left unfinished.
+                    self._retire(decoder)
+                    decoder = None
             if decoder:
                 yield from _samples(decoder.finish(time.time_ns()), file)
-                self._selection.note_seen(decoder.seen_names)
-                self.untimed |= decoder.untimed > 0
+            self._retire(decoder)
+
+    def _retire(self, decoder: LineDecoder | None) -> None:
+        if decoder:
+            self._selection.note_seen(decoder.seen_names)
+            self.untimed |= decoder.untimed > 0
 
     def _warn(self, reason: str, message: str) -> None:
         if reason != "too_long":  # that is about log records, and none are printed
