@@ -29,17 +29,18 @@ def varint(value: int) -> bytes:
     return bytes(encoded)
 
 
-_SMALL_VARINTS = Memo(varint)
+_VARINTS = Memo(varint)
 
 
 def field_start(number: int, size: int) -> bytes:
     """What precedes `size` bytes of text or of a nested message."""
-    start: bytes = _SMALL_VARINTS[number << 3 | 2] + _SMALL_VARINTS[size]
+    start: bytes = _VARINTS[number << 3 | 2] + _VARINTS[size]
     return start
 
 
 def bytes_field(number: int, data: bytes) -> bytes:
-    return field_start(number, len(data)) + data
+    field: bytes = _VARINTS[number << 3 | 2] + _VARINTS[len(data)] + data
+    return field
 
 
 def text_field(number: int, text: str) -> bytes:
@@ -48,7 +49,8 @@ def text_field(number: int, text: str) -> bytes:
 
 def integer_field(number: int, value: int) -> bytes:
     """Also for booleans and enums."""
-    return varint(number << 3) + varint(value)
+    field: bytes = _VARINTS[number << 3] + _VARINTS[int(value)]
+    return field
 
 
 def pairs_field(number: int, pairs: dict[str, str]) -> bytes:

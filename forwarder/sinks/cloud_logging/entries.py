@@ -6,7 +6,8 @@ be. So all that neighbouring entries share is one cached prefix, and nanoseconds
 
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import orjson
@@ -24,7 +25,7 @@ from forwarder.model import SEVERITIES, LogBatch, Origin, Payload, Severity
 from forwarder.model.logs import MOVED
 from forwarder.plugin import Context
 from forwarder.sinks.cloud_logging import resources
-from forwarder.sinks.cloud_logging.json_payload import encode_object
+from forwarder.sinks.cloud_logging.json_payload import encode_object, encode_objects
 from forwarder.sinks.cloud_logging.place import Place
 from forwarder.sinks.cloud_logging.resources import Resource
 from forwarder.sinks.cloud_logging.special_fields import (
@@ -35,6 +36,7 @@ from forwarder.sinks.cloud_logging.special_fields import (
     expose_stack_trace,
     lift_fields,
     lift_time,
+    special_keys_in,
 )
 from forwarder.sinks.cloud_logging.splitting import split_payload
 
@@ -42,13 +44,15 @@ MAX_ENTRY_SIZE = 250_000  # the limit is 256 KiB, by a measure that Google calls
 _SPLIT_FIELDS_SIZE = 128
 _MAX_AHEAD_NS = 23 * 3600 * SECOND  # the service refuses what is over a day ahead
 _DEFAULT_RETENTION_NS = 30 * 86400 * SECOND
-_SPECIAL_KEYS = TIME_KEYS | SEVERITY_KEYS | FIELD_KEYS
 _TEXT_PAYLOAD, _INSERT_ID, _JSON_PAYLOAD, _TIMESTAMP = 3, 4, 6, 9
 _SEVERITY, _LOG_NAME, _SPLIT = 10, 12, 35
 _TEXT_STARTS = Memo(lambda size: field_start(_TEXT_PAYLOAD, size))
 _JSON_STARTS = Memo(lambda size: field_start(_JSON_PAYLOAD, size))
 _FOURTEEN_BITS = [bytes((n & 0x7F | 0x80, n >> 7 | 0x80)) for n in range(1 << 14)]
 _TOP_BITS = [bytes((n,)) for n in range(4)]
+
+
+Record = tuple[int, Severity, str | None, Payload]
 
 
 class Entries(NamedTuple):
@@ -59,6 +63,13 @@ class Entries(NamedTuple):
     resource: Resource | None
 
 
+class _Columns(NamedTuple):
+    times: list[int]
+    severities: list[Severity]
+    payloads: list[Payload]
+    fields: list[bytes]  # the insert ID, and what was lifted
+
+
 class EntryEncoder:
     def __init__(self, place: Place, context: Context) -> None:
         self._place, self._context = place, context
@@ -66,7 +77,7 @@ class EntryEncoder:
         # The journal numbers each record once, so IDs are unique, stable, and sort in order.
         self._journal_id = context.runtime.store.id.encode()
         self._id_format = self._journal_id + b"%012x"
-        self._prefixes = Memo(self._prefix, 1024)
+        self._log_and_severity = Memo(self._encode_log_and_severity, 1024)
         self._containers = Memo(self._container, 256)
 
     def encode(self, batch: LogBatch) -> Entries:
@@ -122,92 +133,115 @@ class EntryEncoder:
             )
         return resource
 
-    def _prefix(self, key: tuple[str, Severity, int]) -> bytes:
-        """An entry, up to the five bytes of its nanoseconds."""
-        log_id, severity, second = key
-        timestamp = integer_field(1, second) + b"\x10"
-        return (
-            text_field(_LOG_NAME, resources.log_name(self._place, log_id))
-            + integer_field(_SEVERITY, 100 * SEVERITIES.index(severity))
-            + field_start(_TIMESTAMP, len(timestamp) + 5)
-            + timestamp
-        )
+    def _encode_log_and_severity(self, key: tuple[str, Severity]) -> bytes:
+        log_name = text_field(_LOG_NAME, resources.log_name(self._place, key[0]))
+        return log_name + integer_field(_SEVERITY, 100 * SEVERITIES.index(key[1]))
 
     def _encode_records(
         self,
-        payloads: list[tuple[int, Severity, str | None, Any]],
+        records: Sequence[Record],
         first: int,
         resource: Resource,
         log_id: str | None,
         origin: Origin,
     ) -> Entries:
-        """The hot loop. Without `log_id`, the log is named after each record's stream."""
-        encoded: list[bytes] = []
-        pieces_of: dict[int, int] = {}
+        """The hot path. Without `log_id`, the log is named after each record's stream."""
         id_field = field_start(_INSERT_ID, len(self._id_format % first)) + self._id_format
-        room = MAX_ENTRY_SIZE - len(resource.for_entry)
-        now_ns = time.time_ns()
-        prefixes, bits, join, is_plain = (
-            self._prefixes,
-            _FOURTEEN_BITS,
-            b"".join,
-            _SPECIAL_KEYS.isdisjoint,
+        columns = _Columns(
+            times=list(map(itemgetter(0), records)),
+            severities=list(map(itemgetter(1), records)),
+            payloads=list(map(itemgetter(3), records)),
+            fields=list(map(id_field.__mod__, range(first, first + len(records)))),
         )
-        for number, (time_ns, severity, stream, payload) in enumerate(payloads, first):
-            fields, own_id = id_field % number, None
+        objects = [payload for payload in columns.payloads if type(payload) is dict]
+        own_ids = self._lift(columns, objects, resource, origin) if objects else {}
+        structs = iter(encode_objects(objects))
+        encoded: list[bytes] = []
+        add, join, bits, top_bits = encoded.append, b"".join, _FOURTEEN_BITS, _TOP_BITS
+        text_starts, json_starts, second_start = _TEXT_STARTS, _JSON_STARTS, -SECOND
+        prefixes: dict[str | None, dict[str, bytes]] = {}
+        room = MAX_ENTRY_SIZE - len(resource.for_entry)
+        counts: dict[int, int] = {}
+        streams = map(itemgetter(2), records)
+        for stream, time_ns, severity, payload, fields in zip(streams, *columns, strict=True):
+            nanos = time_ns - second_start
+            if not 0 <= nanos < SECOND:
+                second, nanos = divmod(time_ns, SECOND)
+                second_start, prefixes = time_ns - nanos, {}
+            try:
+                prefix = prefixes[stream][severity]
+            except KeyError:
+                prefix = self._log_and_severity[log_id or stream or origin.source, severity]
+                prefix = prefixes.setdefault(stream, {})[severity] = prefix + _TIME_STARTS[second]
             if type(payload) is str:
                 data = payload.encode()
-                start = _TEXT_STARTS[len(data)]
+                start = text_starts[len(data)]
             else:
-                if not is_plain(payload):
-                    time_ns = self._take_time(payload, time_ns, now_ns, origin)
-                    if not SEVERITY_KEYS.isdisjoint(payload):
-                        drop_severity(payload, severity)
-                    if not FIELD_KEYS.isdisjoint(payload):
-                        if severity in ALARMING:
-                            expose_stack_trace(payload)
-                        lifted = lift_fields(payload, self._place.project, resource.labels)
-                        if own_id := lifted.insert_id:
-                            fields = bytes_field(_INSERT_ID, own_id)
-                        fields += lifted.fields
-                data = encode_object(payload)
-                start = _JSON_STARTS[len(data)]
-            second, nanos = divmod(time_ns, SECOND)
-            entry = join(
-                (
-                    prefixes[log_id or stream or origin.source, severity, second],
-                    bits[nanos & 0x3FFF],
-                    bits[nanos >> 14 & 0x3FFF],
-                    _TOP_BITS[nanos >> 28],
-                    fields,
-                    start,
-                    data,
-                )
+                data = next(structs)
+                start = json_starts[len(data)]
+            low, middle, top = (
+                bits[nanos & 0x3FFF],
+                bits[nanos >> 14 & 0x3FFF],
+                top_bits[nanos >> 28],
             )
+            entry = join((prefix, low, middle, top, fields, start, data))
             if len(entry) <= room:
-                encoded.append(entry)
-                continue
-            head = entry[: -len(start) - len(data)]
-            uid = self._id_format % number
-            pieces = list(_split_entry(head, payload, own_id or uid, uid, room))
-            pieces_of[number - first] = len(pieces)
-            encoded += pieces
-        records: list[int] | range = range(len(payloads))
-        if pieces_of:
-            records = [index for index in records for _ in range(pieces_of.get(index, 1))]
-        return Entries(encoded, records, resource)
+                add(entry)
+            else:
+                index = len(encoded) - sum(counts.values()) + len(counts)
+                head, uid = entry[: -len(start) - len(data)], self._id_format % (first + index)
+                pieces = list(_split_entry(head, payload, own_ids.get(index, uid), uid, room))
+                counts[index] = len(pieces)
+                encoded += pieces
+        owners: list[int] | range = range(len(records))
+        if counts:
+            owners = [index for index in owners for _ in range(counts.get(index, 1))]
+        return Entries(encoded, owners, resource)
 
-    def _take_time(self, payload: dict[str, Any], read_ns: int, now_ns: int, origin: Origin) -> int:
-        own_ns = lift_time(payload, (now_ns if now_ns > read_ns else read_ns) + _MAX_AHEAD_NS)
-        if own_ns is None:
-            return read_ns
-        if own_ns < read_ns - _DEFAULT_RETENTION_NS:
-            self._context.warn(
-                "old_timestamp",
-                f"{origin.tag or origin.source} logs times over 30 days old, and Cloud Logging "
-                "stores nothing older than its retention; if they are data, rename the key",
-            )
-        return own_ns
+    def _lift(
+        self, columns: _Columns, objects: list[dict[str, Any]], resource: Resource, origin: Origin
+    ) -> dict[int, bytes]:
+        """Moves special fields from the payloads to the other columns. Returns lifted IDs."""
+        keys = special_keys_in(objects)
+        has_time, has_severity, has_fields = (
+            not keys.isdisjoint(group) for group in (TIME_KEYS, SEVERITY_KEYS, FIELD_KEYS)
+        )
+        own_ids, now_ns = {}, time.time_ns()
+        times, severities, payloads, fields = columns
+        for index, payload in enumerate(payloads if keys else ()):
+            if isinstance(payload, str) or keys.isdisjoint(payload):
+                continue
+            if has_time and (own := lift_time(payload, max(times[index], now_ns) + _MAX_AHEAD_NS)):
+                if own < times[index] - _DEFAULT_RETENTION_NS:
+                    self._warn_of_old_times(origin)
+                times[index] = own
+            if has_severity:
+                drop_severity(payload, severities[index])
+            if has_fields:
+                if severities[index] in ALARMING:
+                    expose_stack_trace(payload)
+                lifted = lift_fields(payload, self._place.project, resource.labels)
+                if lifted.insert_id:
+                    own_ids[index] = lifted.insert_id
+                    fields[index] = bytes_field(_INSERT_ID, lifted.insert_id)
+                fields[index] += lifted.fields
+        return own_ids
+
+    def _warn_of_old_times(self, origin: Origin) -> None:
+        self._context.warn(
+            "old_timestamp",
+            f"{origin.tag or origin.source} logs times over 30 days old, and Cloud Logging "
+            "stores nothing older than its retention; if they are data, rename the key",
+        )
+
+
+def _time_start(second: int) -> bytes:
+    """A timestamp, up to the five bytes of its nanoseconds."""
+    start = integer_field(1, second) + b"\x10"
+    return field_start(_TIMESTAMP, len(start) + 5) + start
+
+
+_TIME_STARTS = Memo(_time_start, 256)
 
 
 def _split_entry(

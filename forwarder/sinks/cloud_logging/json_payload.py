@@ -1,9 +1,14 @@
-"""Writes a JSON object as a google.protobuf.Struct, three times as fast as protobuf does.
+"""Writes JSON objects as google.protobuf.Struct messages, several times as fast as protobuf does.
 
-What a Struct cannot hold becomes a string: an integer past 2^53, and nesting past `MAX_DEPTH`.
+A program's lines mostly have the same keys, so objects that do are written a column at a time,
+by C loops. What a Struct cannot hold becomes a string: an integer past 2^53, and nesting past
+`MAX_DEPTH`. A `depth` counts the objects and lists that hold the values being written.
 """
 
 import struct
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import chain, islice, repeat
 from typing import Any
 
 import orjson
@@ -12,52 +17,96 @@ from forwarder.formats.protobuf_fields import Memo, bytes_field, field_start, te
 
 MAX_DEPTH = 20  # each level is three messages, and protobuf parsers stop at 100
 MAX_EXACT_INTEGER = 2**53
+_MIN_ROWS = 8  # for fewer, setting up a column costs more than it saves
 _MAX_CACHED_KEY = 128
+_NUMBER, _STRING, _OBJECT, _LIST = 2, 3, 5, 6  # the fields of a Value
 _NUMBER_TAG = b"\x11"
 _pack_double = struct.Struct("<d").pack
+_join = b"".join
 
 
-def _text_start(key_and_size: tuple[str, int]) -> bytes:
-    """All of a field that precedes the bytes of its string."""
-    key, size = key_and_size
-    start = field_start(3, size)
-    start = text_field(1, key) + field_start(2, len(start) + size) + start
+def _make_start(of: tuple[str | None, int | None, int]) -> bytes:
+    """What precedes `size` bytes of one kind of value, or of a whole Value if `kind` is None.
+
+    With a key that makes a field of an object, and with none an item of a list.
+    """
+    key, kind, size = of
+    start = b"" if kind is None else _NUMBER_TAG if kind == _NUMBER else field_start(kind, size)
+    if key is not None:
+        start = text_field(1, key) + field_start(2, len(start) + size) + start
     return field_start(1, len(start) + size) + start
 
 
-def _number_start(key: str) -> bytes:
-    return encode_field(key, 0.0, 0)[:-8]
+_STARTS = Memo(_make_start, 8192)
 
 
-_TEXT_STARTS = Memo(_text_start, 8192)
-_NUMBER_STARTS = Memo(_number_start)
+def _start(key: str | None, kind: int | None, size: int) -> bytes:
+    if key and len(key) > _MAX_CACHED_KEY:
+        return _make_start((key, kind, size))
+    start: bytes = _STARTS[key, kind, size]
+    return start
+
+
+def encode_objects(objects: Sequence[dict[str, Any]], depth: int = 1) -> list[bytes]:
+    by_keys = defaultdict(list)
+    for index, keys in enumerate(map(tuple, objects)):
+        by_keys[keys].append(index)
+    encoded = [b""] * len(objects)
+    for keys, indexes in by_keys.items():
+        rows = list(map(objects.__getitem__, indexes))
+        if len(rows) < _MIN_ROWS or not keys:
+            written = [encode_object(row, depth) for row in rows]
+        else:
+            columns: list[Iterable[bytes]] = []
+            values = list(chain.from_iterable(map(dict.values, rows)))
+            for position, key in enumerate(keys):
+                columns += _encode_column(key, values[position :: len(keys)], depth)
+            written = list(map(_join, zip(*columns, strict=True)))
+        if len(by_keys) == 1:
+            return written
+        for index, data in zip(indexes, written, strict=True):
+            encoded[index] = data
+    return encoded
+
+
+def _encode_column(
+    key: str | None, values: list[Any], depth: int
+) -> tuple[Iterable[bytes], Iterable[bytes]]:
+    """Each value's start, and its bytes."""
+    kind: int | None
+    try:
+        kind, data = _STRING, list(map(str.encode, values))
+    except TypeError:
+        types = set(map(type, values))
+        if types == {float} or (
+            types <= {int, float} and max(max(values), -min(values)) <= MAX_EXACT_INTEGER
+        ):
+            return repeat(_start(key, _NUMBER, 8), len(values)), map(_pack_double, values)
+        if types == {dict} and depth < MAX_DEPTH:
+            kind, data = _OBJECT, encode_objects(values, depth + 1)
+        elif types == {list} and depth < MAX_DEPTH:
+            starts, items = _encode_column(None, list(chain.from_iterable(values)), depth + 1)
+            parts = chain.from_iterable(zip(starts, items, strict=True))
+            kind, data = _LIST, [_join(islice(parts, 2 * len(value))) for value in values]
+        else:
+            kind, data = None, [encode_value(value, depth) for value in values]
+    sizes = list(map(len, data))
+    by_size = {size: _start(key, kind, size) for size in set(sizes)}
+    return map(by_size.__getitem__, sizes), data
 
 
 def encode_object(fields: dict[str, Any], depth: int = 1) -> bytes:
     parts: list[bytes] = []
-    add = parts.append
     for key, value in fields.items():
-        kind = type(value)
-        if len(key) > _MAX_CACHED_KEY:
-            add(encode_field(key, value, depth))
-        elif kind is str:
-            data = value.encode()
-            add(_TEXT_STARTS[key, len(data)])
-            add(data)
-        elif kind is float or (kind is int and abs(value) <= MAX_EXACT_INTEGER):
-            add(_NUMBER_STARTS[key])
-            add(_pack_double(value))
-        else:
-            add(encode_field(key, value, depth))
-    return b"".join(parts)
-
-
-def encode_field(key: str, value: Any, depth: int) -> bytes:
-    return bytes_field(1, text_field(1, key) + bytes_field(2, encode_value(value, depth)))
+        kind, data = (
+            (_STRING, value.encode()) if type(value) is str else (None, encode_value(value, depth))
+        )
+        parts += _start(key, kind, len(data)), data
+    return _join(parts)
 
 
 def encode_value(value: Any, depth: int) -> bytes:
-    """A google.protobuf.Value, inside `depth` objects or lists."""
+    """A google.protobuf.Value."""
     kind = type(value)
     if kind is float or (kind is int and abs(value) <= MAX_EXACT_INTEGER):
         return _NUMBER_TAG + _pack_double(value)
@@ -66,11 +115,11 @@ def encode_value(value: Any, depth: int) -> bytes:
     if value is None:
         return b"\x08\x00"
     if kind is dict and depth < MAX_DEPTH:
-        return bytes_field(5, encode_object(value, depth + 1))
+        return bytes_field(_OBJECT, encode_object(value, depth + 1))
     if kind is list and depth < MAX_DEPTH:
         items = [bytes_field(1, encode_value(item, depth + 1)) for item in value]
-        return bytes_field(6, b"".join(items))
-    return text_field(3, as_text(value))
+        return bytes_field(_LIST, _join(items))
+    return text_field(_STRING, as_text(value))
 
 
 def as_text(value: Any) -> str:

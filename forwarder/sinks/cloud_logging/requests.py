@@ -75,6 +75,9 @@ class Packer:
 
 
 def _parts(entries: list[bytes], max_count: int) -> Iterator[slice]:
+    if 0 < len(entries) <= max_count and sum(map(len, entries)) <= REQUEST_SIZE:
+        yield slice(None)
+        return
     offsets = [0, *accumulate(map(len, entries))]
     start = 0
     while start < len(entries):

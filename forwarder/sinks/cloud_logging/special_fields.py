@@ -6,7 +6,6 @@ The keys that choose a project, a log or a resource are never lifted: no pod may
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -124,6 +123,14 @@ SEVERITY_KEYS = frozenset(("severity", _PREFIX + "severity"))
 FIELD_KEYS = frozenset((*_LIFTERS, _INSERT_ID, _LABELS, _TRACE, *_STACK_KEYS))
 
 
+def special_keys_in(payloads: list[dict[str, Any]]) -> set[str]:
+    """Those that may have something to lift, in any of the payloads."""
+    keys = set().union(*payloads) & (TIME_KEYS | SEVERITY_KEYS | FIELD_KEYS)
+    if "timestamp" in keys and dict not in {type(each.get("timestamp")) for each in payloads}:
+        keys.remove("timestamp")  # common as text, which neither of Google's agents lifts
+    return keys
+
+
 def lift_time(payload: dict[str, Any], latest_ns: int) -> int | None:
     """The first good time, in the order of Google's Fluentd plug-in."""
     for keys, read in _TIME_READERS:
@@ -176,7 +183,7 @@ def lift_fields(payload: dict[str, Any], project: str, own_labels: dict[str, str
     lifted, filled = Lifted(), set()
     for key in [key for key in payload if key in FIELD_KEYS]:
         value, rest = payload[key], None
-        with suppress(_Malformed):
+        try:
             if key in _LIFTERS:
                 number, lift = _LIFTERS[key]
                 if number in filled:
@@ -195,10 +202,12 @@ def lift_fields(payload: dict[str, Any], project: str, own_labels: dict[str, str
                 lifted.insert_id = value.encode()
             else:
                 continue
-            if rest:
-                payload[key] = rest
-            else:
-                del payload[key]
+        except _Malformed:
+            continue
+        if rest:
+            payload[key] = rest
+        else:
+            del payload[key]
     return lifted
 
 

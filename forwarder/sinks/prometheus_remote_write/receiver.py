@@ -76,7 +76,8 @@ class Receiver:
         if status // 100 == 2 and not text.lower().startswith(("<!doctype html", "<html")):
             return None
         answer = f"{self.name} answered {status} ({text or response.reason})"
-        if status in _BLAMES_THE_DATA:
+        # Prometheus 2.42 answers 500 for a sample from before its out-of-order window.
+        if status in _BLAMES_THE_DATA or (status, text) == (500, "too old sample"):
             return Refusal(answer)
         advice = _ADVICE.get(status, "see the receiver's log" if status >= 500 else URL_ADVICE)
         pause = response.getheader("Retry-After", "")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from forwarder.formats.metric_lines import MetricRequest
 from forwarder.formats.records import RecordDecoder
 from forwarder.model import Origin
-from forwarder.sinks.cloud_logging.json_payload import encode_object
+from forwarder.sinks.cloud_logging.json_payload import encode_object, encode_objects
 from forwarder.sinks.cloud_logging.splitting import split_payload
 from tests.support.batches import TIME, TIME_NS, log_batch, pod_origin
 
@@ -378,3 +378,25 @@ def test_pieces_fit_and_lose_nothing(payload):
     pieces = list(split_payload(payload, 3000))
     assert all(len(encode_object(piece)) <= 3000 for piece in pieces)
     assert merged(pieces) == payload
+
+
+@given(
+    st.lists(
+        st.recursive(
+            LEAVES | st.integers(),
+            lambda inner: (
+                st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("ab"), inner)
+            ),
+            max_leaves=4,
+        ),
+        min_size=1,
+        max_size=3,
+    )
+)
+def test_columns_give_the_same_bytes_as_single_objects(values):
+    deep = values
+    for _ in range(11):
+        deep = {"a": [deep]}
+    objects = [{"mixed": value, "same": values[0], "deep": deep} for value in values] * 8
+    objects[1:1] = [{}, {"same": 1, "mixed": 2}] * 8
+    assert encode_objects(objects) == [encode_object(each) for each in objects]
