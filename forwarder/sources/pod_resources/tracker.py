@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from forwarder.kube.pods import Pod
 from forwarder.sources.pod_resources.cgroups import Cgroups
 from forwarder.sources.pod_resources.processes import Processes
-from forwarder.sources.pod_resources.usage import ContainerUsage, PodUsage
+from forwarder.sources.pod_resources.usage import ContainerUsage, PodUsage, end_time
 
-_READ_EVERY = 30.0  # besides each scrape, each change of status and each new peak
+_READ_EVERY = 60.0  # besides each scrape, each change of status and each new peak
 _SEARCH_EVERY = 5.0
 _MAX_SEARCH_PAUSE = 60.0
 
@@ -50,15 +50,21 @@ class Tracker:
             if not (names := self._choose_containers(pod)):
                 self.pods.pop(pod.uid, None)
                 continue
-            usage = self.pods.setdefault(pod.uid, PodUsage(pod, {}))
+            usage = self.pods.get(pod.uid) or PodUsage(pod, {}, ended_at=end_time(pod, now))
+            if pod.uid not in self.pods and self._has_expired(usage, now):
+                continue
+            self.pods[pod.uid] = usage
             usage.containers = {n: usage.containers.get(n) or ContainerUsage() for n in names}
             usage.update(pod, now)
             usage.read(self._cgroups, now)
             usage.read_traffic(self._processes)
         for uid, usage in list(self.pods.items()):
-            if usage.ended_at is not None and now - usage.ended_at > self._keep_ended:
+            if self._has_expired(usage, now):
                 del self.pods[uid]
                 self._bequeath(usage)
+
+    def _has_expired(self, usage: PodUsage, now: float) -> bool:
+        return usage.ended_at is not None and now - usage.ended_at > self._keep_ended
 
     def _bequeath(self, ended: PodUsage) -> None:
         if heir := self.by_name().get((ended.pod.namespace, ended.pod.name)):
@@ -78,7 +84,9 @@ class Tracker:
         due = [
             usage
             for usage in live
-            if usage.peak_grew(self._cgroups) or everything or now - usage.read_at >= _READ_EVERY
+            if usage.peak_grew(self._cgroups, now)
+            or everything
+            or now - usage.read_at >= _READ_EVERY
         ]
         if self._cgroup_search.look_for({usage.pod.uid for usage in self.unseen()}, now):
             due = live

@@ -9,6 +9,8 @@ from forwarder.sources.pod_resources.cgroups import Cgroups, Reading
 from forwarder.sources.pod_resources.processes import Processes, Traffic
 
 _INSTANCES_KEPT = 4  # the running one, and those whose death may not be written yet
+_STEADY_AFTER = 30.0
+_STEADY_PEEK_EVERY = 5.0
 
 
 @dataclass
@@ -50,6 +52,8 @@ class PodUsage:
     ended_at: float | None = None
     folder: str | None = None
     peak: int = 0  # of all its containers together
+    peeked_at: float = 0.0
+    grew_at: float = 0.0
     read_at: float = 0.0
     traffic: Traffic | None = None
     lacks_process: bool = False  # through which to read its traffic
@@ -60,8 +64,8 @@ class PodUsage:
         self.pod = pod
         for name, usage in self.containers.items():
             usage.note_exits(pod.containers[name])
-        if self.ended_at is None:
-            self.ended_at = end_time(pod, now)
+        if self.ended_at is None and pod.finished:
+            self.ended_at = now
 
     def read(self, cgroups: Cgroups, now: float) -> None:
         self.read_at = now
@@ -75,11 +79,18 @@ class PodUsage:
             traffic = processes.traffic(self.pod.log_uid or self.pod.uid)
             self.traffic, self.lacks_process = traffic or self.traffic, traffic is None
 
-    def peak_grew(self, cgroups: Cgroups) -> bool:
+    def peak_grew(self, cgroups: Cgroups, now: float) -> bool:
+        """Looks at every call while the peak is growing, and less often once it is steady."""
+        if now - self.grew_at > _STEADY_AFTER and 0 <= now - self.peeked_at < _STEADY_PEEK_EVERY:
+            return False
         self.folder = self.folder or cgroups.pod_folder(self.pod)
-        before, peak = self.peak, cgroups.peak(self.folder) if self.folder else None
-        self.peak = max(before, peak or 0)
-        return self.peak > before
+        if self.folder is None:
+            return False
+        self.peeked_at = now
+        if (peak := cgroups.peak(self.folder) or 0) <= self.peak:
+            return False
+        self.peak, self.grew_at = peak, now
+        return True
 
     def total_oom_kills(self, container: str) -> int:
         return self.inherited_kills[container] + sum(self.containers[container].oom_kills.values())
@@ -90,6 +101,7 @@ class PodUsage:
 
 
 def end_time(pod: Pod, now: float) -> float | None:
+    """Of a pod that may have ended before we first saw it."""
     if pod.phase not in ("Succeeded", "Failed"):
         return now if pod.deleted else None
     exits = (ended for status in pod.containers.values() for ended in status.exits.values())

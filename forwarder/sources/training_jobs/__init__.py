@@ -1,5 +1,6 @@
 """The `training_jobs` source: one elected forwarder counts the cluster's jobs."""
 
+import itertools
 import logging
 import threading
 from collections import Counter
@@ -12,7 +13,8 @@ from forwarder.kube import leases
 from forwarder.kube.api import ApiError
 from forwarder.kube.training import require_cluster
 from forwarder.plugin import Duration, Invalid, Source, SourceConfig, SourceContext, doc
-from forwarder.sources.training_jobs.counter import JobCounter, is_installed
+from forwarder.sources.training_jobs.counter import JobCounter
+from forwarder.sources.training_jobs.discovery import Discovery
 from forwarder.sources.training_jobs.kinds import KINDS, Event
 from forwarder.sources.training_jobs.ledger import Key, Ledger
 
@@ -24,6 +26,7 @@ log = logging.getLogger("forwarder")
 LEASE_NAME = "forwarder-training-jobs"
 _LEASE_TIMEOUT = 3.0  # a scrape may wait for one write
 _SCRAPE_WAIT = 120.0  # the API server keeps five minutes of history for the next leader to replay
+_ROUNDS_PER_OPERATOR_LOOKUP = 4
 _OPERATOR_LEASES = ("1ca428e5.training-operator.kubeflow.org", "trainer.kubeflow.org")
 
 
@@ -50,6 +53,7 @@ class TrainingJobsSource(Source[TrainingJobsConfig]):
         super().__init__(config, context)
         cluster = require_cluster(context.runtime.cluster)
         self._api, self._quick_api = cluster.api, cluster.api.with_timeout(_LEASE_TIMEOUT)
+        self._discovery = Discovery(cluster.api)
         # One process at a time has the state folder, so after a crash it can go on leading at once.
         identity = f"{cluster.node_name}_{context.runtime.store.id}"
         self._lease = leases.Lease(
@@ -60,16 +64,19 @@ class TrainingJobsSource(Source[TrainingJobsConfig]):
         self._ledger: Ledger | None = None
         self._counters: list[JobCounter] = []
         self._totals: Counter[Key] = Counter()
-        self._operators: list[dict[str, str]] = []
+        self._operators: list[dict[str, str]] | None = None
 
     def run(self) -> None:
         if self.context.once:
             return
-        while True:
+        for round_number in itertools.count():
             with self._lock:
                 waited = self._ledger.waited if self._ledger else None
                 self._renew(publish=waited is None or waited > _SCRAPE_WAIT)
-            self._operators = self._find_operators() if self._lease.is_held else []
+            if not self._lease.is_held:
+                self._operators = None
+            elif self._operators is None or round_number % _ROUNDS_PER_OPERATOR_LOOKUP == 0:
+                self._operators = self._find_operators()
             if not self.context.sleep(self._lease.pause):
                 return
 
@@ -96,7 +103,10 @@ class TrainingJobsSource(Source[TrainingJobsConfig]):
         self._end_term()
         log.info("source %s: this forwarder now counts the cluster's jobs", self.context.name)
         self._term, self._ledger = self._lease.term, Ledger(self._lease.note)
-        self._counters = [JobCounter(self._api, k, self._ledger, self.context.warn) for k in KINDS]
+        self._counters = [
+            JobCounter(self._api, self._discovery, kind, self._ledger, self.context.warn)
+            for kind in KINDS
+        ]
         for counter in self._counters:
             counter.start()
 
@@ -133,7 +143,7 @@ class TrainingJobsSource(Source[TrainingJobsConfig]):
         operator = GaugeMetricFamily(
             "training_operator_is_leader", "1 for the pod that holds a training operator's Lease."
         )
-        for labels in self._operators if is_leader else ():
+        for labels in (self._operators or ()) if is_leader else ():
             operator.add_sample(operator.name, labels, 1)
         families: list[Metric] = [leader, operator]
         groups = sorted({key[:2] for key in totals})
@@ -161,7 +171,7 @@ class TrainingJobsSource(Source[TrainingJobsConfig]):
     def check(self) -> str:
         lease = self._lease.read()
         leader = leases.live_holder(lease or {}).rpartition("_")[0] or "none"
-        kinds = [kind.name for kind in KINDS if is_installed(self._api, kind)]
+        kinds = [kind.name for kind in KINDS if self._discovery.is_installed(kind)]
         return f"can count {', '.join(kinds)}; the leader's node: {leader}"
 
     def close(self) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 
 from forwarder.errors import describe
 from forwarder.kube.api import Api, ApiError, Hangup
+from forwarder.sources.training_jobs.discovery import Discovery
 from forwarder.sources.training_jobs.kinds import Event, Job, Kind, advance, as_of
 from forwarder.sources.training_jobs.ledger import Ledger, Position
 
@@ -21,9 +22,15 @@ Jobs = dict[str, Job]  # by UID
 
 class JobCounter:
     def __init__(
-        self, api: Api, kind: Kind, ledger: Ledger, warn: Callable[[str, str], None]
+        self,
+        api: Api,
+        discovery: Discovery,
+        kind: Kind,
+        ledger: Ledger,
+        warn: Callable[[str, str], None],
     ) -> None:
         self._api, self._kind, self._ledger, self._warn = api, kind, ledger, warn
+        self._discovery = discovery
         self._api_version = ""  # empty when a list is due
         self._jobs: Jobs | None = None
         self._position = ledger.position(kind.name)
@@ -59,7 +66,7 @@ class JobCounter:
 
     def _catch_up(self) -> bool:
         """False if the kind is not installed."""
-        for api_version in self._kind.api_versions:
+        for api_version in self._discovery.likely_versions(self._kind):
             try:
                 if not self._resume(api_version):
                     self._compare(*self._list(api_version))
@@ -139,16 +146,3 @@ class JobCounter:
         before = self._position.time if self._position else ""
         self._position = Position(version, max([before, *(job.latest_time for job in jobs)]))
         self._ledger.record(self._kind.name, self._position, events)
-
-
-def is_installed(api: Api, kind: Kind) -> bool:
-    """Raises `ApiError` if it may not be listed."""
-    for api_version in kind.api_versions:
-        try:
-            api.request("GET", kind.path(api_version), query={"limit": 1})
-        except ApiError as error:
-            if error.status != 404:
-                raise
-        else:
-            return True
-    return False

@@ -130,6 +130,15 @@ def test_a_replica_replaced_under_its_name_keeps_one_series_and_its_kills(node):
     assert node.values("worker-0")["oom_kills_total"] == 1
 
 
+def test_a_pod_that_ended_long_ago_is_not_shown_nor_passes_on_its_kills(node):
+    old = make_pod("worker-0", labels={"training.kubeflow.org/job-name": "mnist"})
+    ended = container_status("main", **OOM)
+    ended["state"]["terminated"]["finishedAt"] = "2020-01-01T00:00:00Z"
+    node.api.put(old | {"status": {"phase": "Failed", "containerStatuses": [ended]}})
+    node.add_pod("worker-0")
+    node.start().reaches("worker-0", up=1, oom_kills_total=0)
+
+
 def test_all_that_is_kept_of_a_deleted_pod_goes_in_the_end(node, monkeypatch):
     monkeypatch.setattr(cache, "GRACE", 0.05)
     pod = node.add_pod("p")

@@ -12,6 +12,7 @@ from forwarder.sources.training_jobs import (
     TrainingJobsConfig,
     TrainingJobsSource,
     counter,
+    discovery,
 )
 from forwarder.telemetry import Telemetry
 from tests.support.kube_api import KubeApi, Refusal, make_object
@@ -19,7 +20,16 @@ from tests.support.programs import wait_for
 
 
 class KubeApiWithHistory(KubeApi):
-    """Also lists as of an earlier resourceVersion."""
+    """Also lists as of an earlier resourceVersion, and lists its groups."""
+
+    def answer(self, method, url, headers, body):
+        if url != "/apis":
+            return super().answer(method, url, headers, body)
+        return {
+            "groups": [
+                {"versions": [{"groupVersion": version}]} for version, _ in list(self._kinds)
+            ]
+        }
 
     def _list(self, scope, query):
         if query.get("resourceVersionMatch") != "Exact":
@@ -83,6 +93,7 @@ class Candidate:
 @pytest.fixture
 def api(tmp_path, monkeypatch):
     monkeypatch.setattr(counter, "_LONGEST_PAUSE", 0.4)
+    monkeypatch.setattr(discovery, "_FRESH_FOR", 0.1)
     with KubeApiWithHistory(tmp_path) as made:
         yield made
 
