@@ -1,6 +1,6 @@
 import click
 
-from benchmarks import agents, backlog, steady
+from benchmarks import agents, backlog, cloud_logging, soak, steady
 
 SUITES = {
     "throughput": backlog.throughput,
@@ -8,6 +8,8 @@ SUITES = {
     "idle": steady.idle,
     "slow-paths": backlog.slow_paths,
     "scale": backlog.scale,
+    "cloud-logging": cloud_logging.throughput,
+    "soak": soak.soak,
 }
 
 

@@ -60,10 +60,10 @@ class Agent:
             sinks[name] = build(runtime, "sink", name, spec)
         cursors = runtime.store.open_cursors({name: sink.stream for name, sink in sinks.items()})
         self._deliveries = [Delivery(sink, cursors[name]) for name, sink in sinks.items()]
-        cleanup.callback(self._close_sinks)
         if runtime.cluster:
             runtime.cluster.start()
             cleanup.callback(runtime.cluster.stop)
+        cleanup.callback(self._close_sinks)  # before the cluster, which they may still use
         for name, spec in config.sources.items():
             self._sources.append(SourceRunner(partial(build, runtime, "source", name, spec)))
         if config.http:

@@ -1,11 +1,12 @@
 """Builds the shared runtime and the components that a configuration describes."""
 
 import logging
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from forwarder.config import ComponentSpec, Config
 from forwarder.errors import ForwarderError, describe
 from forwarder.journal.store import Store
+from forwarder.model import Stream
 from forwarder.plugin import Context, SourceContext
 from forwarder.plugin.runtime import Runtime
 from forwarder.telemetry import Telemetry
@@ -35,7 +36,12 @@ def build(runtime: Runtime, role: Literal["source", "sink"], name: str, spec: Co
     stats = runtime.telemetry.register(role, name, spec.type)
     context = (SourceContext if role == "source" else Context)(runtime, stats)
     try:
-        return spec.build(spec.config, context)
+        component = spec.build(spec.config, context)
+        if not hasattr(component, "context"):
+            raise ForwarderError("its __init__ must call super().__init__(config, context)")
+        if role == "sink" and component.stream not in get_args(Stream):
+            raise ForwarderError("its `stream` must be 'logs' or 'metrics'")
+        return component
     except ForwarderError as error:
         error.args = (f"{role} {name}: {error}",)
         raise

@@ -18,6 +18,7 @@ class Database:
     def __init__(self, path: Path) -> None:
         self._lock = threading.Lock()
         self._durable = True
+        path.touch(0o600)  # it holds users' unfinished lines; SQLite gives its log the same mode
         try:
             self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
             # The exclusive mode needs no shared memory, and spares a file lock for each commit.
