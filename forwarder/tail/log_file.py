@@ -95,15 +95,15 @@ class LogFile:
 
     def measure(self) -> None:
         descriptor, mark = self.open(), self.mark
-        size = os.lseek(descriptor, 0, os.SEEK_END) if not self.compressed else None
-        if size is not None:
-            mark.size = max(mark.size, size)
+        if not self.compressed:
+            mark.size = max(mark.size, os.lseek(descriptor, 0, os.SEEK_END))
         else:
             # The trailer has the last member's size, modulo 2^32: enough to tell "all read".
             on_disk = os.fstat(descriptor).st_size
             stated = int.from_bytes(os.pread(descriptor, 4, max(0, on_disk - 4)), "little")
             all_read = mark.offset and stated == mark.offset & 0xFFFFFFFF
             mark.size = mark.offset if all_read else max(stated, mark.offset + 1)
+        self.learn_head()
 
     def is_deleted(self) -> bool:
         return self.descriptor is not None and os.fstat(self.descriptor).st_nlink == 0

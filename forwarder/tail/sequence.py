@@ -18,6 +18,7 @@ from forwarder.tail.rotated_names import Listed
 from forwarder.telemetry import Stats
 
 LINGER = 5.0  # seconds that a rotated or deleted file stays open for a late write
+_COMPARED = 4096
 _BYTES_PER_LINE = 150  # to estimate a loss, when the lines themselves cannot be seen
 
 
@@ -194,7 +195,8 @@ class FileSequence:
         known, was_current = self.files, self.files[-1:]
         gone = [file for file in known if file not in matched.values()]
         newcomers = [matched[index] for index in sorted(matched) if matched[index] not in known]
-        self.files = known + newcomers
+        current = matched.get(len(found) - 1) if found and not found[-1][0].rotated else None
+        self.files = sorted(known + newcomers, key=lambda file: file is current)
         for file in gone:
             file.path = None
         try:
@@ -236,14 +238,14 @@ class FileSequence:
             mark = file.mark
             if file in matched.values() or (file.descriptor is not None and not file.is_deleted()):
                 continue
-            if file.descriptor is not None:
-                file.learn_head()
+            if file.descriptor is not None and not file.compressed:
+                file.measure()
             for index, stranger in strangers.items():
                 listed, status = found[index]
                 same_inode = status.st_ino == mark.signature[0]
                 # A rotated file becomes current again only if the kubelet renames it back.
                 possible = same_inode or (listed.rotated and not mark.stamp) or not mark.rotated
-                if possible and (mark.head_length or same_inode) and stranger.holds(mark):
+                if possible and mark.head_length and stranger.holds(mark):
                     if not stranger.compressed and not listed.rotated:
                         file.close()  # replaced by a longer copy, which is the one to follow
                     matched[index] = file
@@ -261,10 +263,11 @@ class FileSequence:
         original = matched.get(len(found) - 1)
         if not listed.rotated or found[-1][0].rotated or original is None or original.path is None:
             return False
-        length = min(stranger.mark.signature[1], original.mark.head_length)
-        with suppress(Exception):  # a gzip file that is being written
-            return stranger.peek(0, length) == original.peek(0, length)
-        return True
+        size = stranger.mark.signature[1]
+        length = min(size, _COMPARED)
+        return not listed.path.endswith(".gz") and all(
+            stranger.peek(at, length) == original.peek(at, length) for at in (0, size - length)
+        )
 
     def _place(self, file: LogFile, listed: Listed, status: os.stat_result, skip: bool) -> None:
         mark, signature = file.mark, signature_of(status)
@@ -279,7 +282,6 @@ class FileSequence:
             return
         try:
             file.measure()
-            file.learn_head()
         except (Replaced, OSError):
             mark.signature = (signature[0], -1, 0)  # so that the next listing tries again
             raise

@@ -125,3 +125,12 @@ def test_files_are_found_while_running_but_never_our_own_output(forwarder, tmp_p
         wait_for(lambda number=number: f"m{number}" in agent.messages())
     agent.stop()
     assert agent.messages() == ["m1", "m2"]
+
+
+def test_lines_written_copied_and_truncated_between_two_looks_are_read_from_the_copy(agent, log):
+    log.touch()
+    agent.settle()
+    append(log, b"a\n")
+    copy_and_truncate(log)
+    append(log, b"b\n")
+    assert agent.settle() == ["a", "b"]

@@ -217,3 +217,14 @@ def test_what_is_no_log_is_not_read_and_stops_no_other(agent, log, tmp_path):
     container_log(tmp_path / "pods", "folder").mkdir()
     append(log, cri("a"))
     assert agent.settle() == ["a"]
+
+
+def test_a_file_opened_empty_and_compressed_unseen_is_read_once(log, meanwhile):
+    log.touch()
+
+    def change():
+        append(log, cri("a"))
+        compress(rotate(log, 0))
+        append(log, cri("b"))
+
+    assert meanwhile(change) == ["a", "b"]
