@@ -24,6 +24,7 @@ class EventFile:
     path: str
     position: EventPosition = field(default_factory=EventPosition)
     info: FileInfo | None = None  # as last seen
+    stopped_at: FileInfo | None = None  # as it was when nothing more could be read
     handle: File | None = None
     queued: bool = False
     missing_since: float | None = None

@@ -5,6 +5,7 @@ looked at on each poll. Runs take turns, and a run's files are read in the order
 which is that of their creation.
 """
 
+import math
 import posixpath
 import time
 from collections import deque
@@ -29,10 +30,13 @@ FORGET_AFTER = 300.0  # a file that is deleted and written again sooner keeps it
 MAX_OPEN = 16
 _MAX_LIVELY = 128
 _LIVELY_FOR = 600.0
+_BUSY_FOR, _QUIET_LOOK, _FEW = 10.0, 2.0, 8  # of many lively files, the quieter get fewer looks
 _MAX_RESCAN = 60.0
+_REST_PER_CPU, _REST_PER_WALL = 50, 3  # after a listing, by what it cost
 _POLL_TIME = 0.1
 _VERSION_RECORD = 40  # the least size of a file's first record
 _MAX_ORIGINALS = 8
+_MAX_MISSING = 10_000
 
 
 class EventFollower:
@@ -64,7 +68,7 @@ class EventFollower:
         self._open: set[EventFile] = set()
         self._turns: deque[str] = deque()
         self._waiting: dict[str, deque[EventFile]] = {}  # by run
-        self._scan_at = self._look_at = self._last_cost = 0.0
+        self._scan_at = self._look_at = self._look_at_all_at = self._last_cost = 0.0
         self._final = False
         for name, position in context.load(self._file_key, EventPosition).items():
             file = EventFile(name.removeprefix(self._file_key), position)
@@ -119,12 +123,13 @@ class EventFollower:
             if (file := self._files.get(info.path)) is None:
                 file = self._files[info.path] = EventFile(info.path)
             file.missing_since = None
-            self._notice(file, info)
+            if info != file.stopped_at or file.doubt or self._final:
+                self._notice(file, info)
         if len(listing.files) < len(self._files):
             self._notice_missing({info.path for info in listing.files}, began)
         self.listing = Listing([], listing.exists, listing.problems)
         now = time.monotonic()
-        cost = max(30 * (time.thread_time() - cpu), 3 * (now - began))
+        cost = max(_REST_PER_CPU * (time.thread_time() - cpu), _REST_PER_WALL * (now - began))
         # One slow listing, like the first with its imports and connections, says little.
         self._scan_at = now + max(self._pace.rescan, min(cost, self._last_cost, _MAX_RESCAN))
         self._last_cost = cost
@@ -152,12 +157,12 @@ class EventFollower:
                 self._handle(file, afresh=True)
 
     def _notice_missing(self, listed: set[str], now: float) -> None:
-        gone = []
+        gone, at_once = [], self._context.once or len(self._files) - len(listed) > _MAX_MISSING
         for file in self._files.values():
             if file.path in listed or file.queued:
                 continue
             file.missing_since = file.missing_since or now
-            due = self._context.once or now - file.missing_since >= FORGET_AFTER
+            due = at_once or now - file.missing_since >= FORGET_AFTER
             # An empty folder may be a mount that is not there yet.
             if due and listed:
                 with suppress(OSError):
@@ -182,9 +187,11 @@ class EventFollower:
         self._context.save(dict.fromkeys(keys + [self._tags_key + run for run in ended]))
 
     def _look_at_lively(self, now: float) -> None:
-        self._look_at = now + _POLL_TIME
+        self._look_at, since = now + _POLL_TIME, now - _BUSY_FOR
+        if self._final or now >= self._look_at_all_at or len(self._lively) <= _FEW:
+            self._look_at_all_at, since = now + _QUIET_LOOK, -math.inf
         for file, changed in list(self._lively.items()):
-            if file.queued and not self._final:
+            if changed < since or (file.queued and not self._final):
                 continue
             if now - changed > _LIVELY_FOR and not file.handle:
                 self._calm(file)
@@ -270,6 +277,7 @@ class EventFollower:
             self._context.warn("unreadable_file", problem)
             return False
         self.failures.pop(file.path, None)
+        file.stopped_at = None if more else file.info
         return more
 
     def _count_unread(self, file: EventFile, what: str) -> None:

@@ -20,7 +20,7 @@ from tests.support.event_files import event, losses, read_events, record, simple
 
 CASES = Path(__file__).parents[1] / "cases"
 SEPARATOR = b"|||"
-GRAPH = bytes_field(4, b"\1" * LARGE_RECORD)
+GRAPH = bytes_field(4, b"\xff" * LARGE_RECORD)
 
 
 def build(data):

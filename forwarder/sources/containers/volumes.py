@@ -173,9 +173,7 @@ class PodVolumes:
         return [r for r in readers if r.thread.is_alive() and r not in self._hung]
 
     def _is_stuck(self, reader: "VolumeReader") -> bool:
-        waited = time.monotonic() - reader.alive_at
-        # Waiting for room in the journal is not hanging.
-        return waited > self._config.stuck_after and not self._context.runtime.store.is_full()
+        return time.monotonic() - reader.alive_at > self._config.stuck_after
 
     def _is_hung(self, at: Location) -> bool:
         """So that a dead file server does not cost one more thread for each new pod."""

@@ -19,7 +19,9 @@ from forwarder.plugin import SourceContext
 from forwarder.sources.containers.volumes_owners import Ownership
 from forwarder.sources.containers.volumes_targets import Target, part_inside, targets
 from forwarder.tail.folders import ConfinedFolder, Listing
-from forwarder.tail.folders.base import MAX_DEPTH
+from forwarder.tail.folders.base import MAX_DEPTH, too_many
+
+MAX_EVENT_FILES = 5_000  # each costs memory for as long as its pod runs
 
 
 class PodFolder(ConfinedFolder):
@@ -47,6 +49,9 @@ class PodFolder(ConfinedFolder):
             files = [i for i in self._owner.ray_files(files) if wanted(i.path.rpartition("/")[2])]
         elif self._owner and (len(files) != 1 or files[0].path):
             files = self._owner.event_files(files)
+        if self._kind == "tfevents" and len(files) > MAX_EVENT_FILES:
+            files = files[:MAX_EVENT_FILES]
+            self.problems.append(too_many(self.location, MAX_EVENT_FILES, "of this pod's files"))
         return replace(listing, files=files)
 
 
@@ -61,7 +66,12 @@ def make_follower(
     pace: Pace,
 ) -> Follower:
     if target.kind == "tfevents":
-        beside_ray = target.container is None and any(t.kind == "ray" for t in targets(pod))
+        beside_ray = target.container is None and any(
+            PurePosixPath(target.path).is_relative_to(other.path)
+            or PurePosixPath(other.path).is_relative_to(target.path)
+            for other in targets(pod)
+            if other.kind == "ray"
+        )
         return EventFollower(folder, origin, context, key, pace=pace, leaves_out_ray=beside_ray)
     if target.kind == "ray":
         from forwarder.follow.ray import RayFollower

@@ -62,6 +62,7 @@ class VolumeReader:
         self._ownership: Ownership | None = None
         self._drained: int | None = None  # the container's instance
         self._ended_at: float | None = None
+        self._finishing_since = 0.0
         self._retired = False
         self._said: set[str] = set()
 
@@ -172,7 +173,7 @@ class VolumeReader:
         is_in_the_way = bool(self.location and self.location.is_mount) and (
             pod is None or pod.terminating or pod.deleted
         )
-        overdue = self._ended_at is not None and self.alive_at - self._ended_at > LET_GO_AFTER
+        overdue = self.alive_at - self._finishing_since > LET_GO_AFTER
         return self._retired or (is_in_the_way and overdue)
 
     def _find_volume(self) -> bool:
@@ -217,6 +218,7 @@ class VolumeReader:
         return replace(origin, path=self._folder.location if self._folder else target.path)
 
     def _finish(self, instance: int | None, is_settled: bool) -> None:
+        self._finishing_since = time.monotonic()
         if self._follower:
             if self._ownership:
                 self._ownership.final = True

@@ -92,3 +92,9 @@ def too_many(location: str, limit: int, what: str) -> str:
         f"{location} holds over {limit:,} {what}, and the rest are not read; "
         "name a folder further down, or move old runs away"
     )
+
+
+def too_deep(location: str) -> str:
+    return (
+        f"{location} is over {MAX_DEPTH} folders deep and is not read; name a folder further down"
+    )

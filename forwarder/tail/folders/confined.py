@@ -17,6 +17,8 @@ from forwarder.tail.folders.local import LocalFile, Walk, not_regular
 
 MAX_FILES = 20_000
 MAX_ENTRIES = 200_000
+MAX_HOLES = 16 << 20
+_ZEROS = bytes(16 << 10)
 _MAX_LINKS = 16
 _MAX_NAMES = 4 * MAX_DEPTH
 
@@ -52,7 +54,7 @@ class ConfinedFolder(Folder):
             if not stat.S_ISREG(os.fstat(handle).st_mode):
                 raise not_regular(self.locate(path))
             # The very file that was checked, whatever has its name by now.
-            return LocalFile(path, os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK))
+            return _PodFile(path, os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK))
         finally:
             os.close(handle)
 
@@ -65,6 +67,19 @@ class ConfinedFolder(Folder):
             raise OSError(error.errno, error.strerror, self.locate(path)) from None
         except ValueError:
             raise OSError(errno.EINVAL, "Not a valid path", self.locate(path)) from None
+
+
+class _PodFile(LocalFile):
+    """A sparse file costs its pod nothing, and could cost us hours."""
+
+    def read(self, offset: int, size: int) -> bytes:
+        data = super().read(offset, size)
+        if data.endswith(_ZEROS):
+            status = os.fstat(self._descriptor)
+            in_hole = os.lseek(self._descriptor, offset, os.SEEK_HOLE) < offset + len(data)
+            if in_hole and status.st_size - 512 * status.st_blocks > MAX_HOLES:
+                raise OSError(errno.EFBIG, f"It has over {MAX_HOLES >> 20} MiB of holes")
+        return data
 
 
 def _names(path: str) -> list[str]:

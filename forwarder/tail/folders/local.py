@@ -15,6 +15,7 @@ from forwarder.tail.folders.base import (
     FileInfo,
     Folder,
     Listing,
+    too_deep,
     too_many,
 )
 
@@ -181,10 +182,7 @@ class Walk:
 
     def _may_enter(self, path: str, depth: int) -> bool:
         if depth >= MAX_DEPTH:
-            self._problem(
-                f"{self._folder.locate(path)} is over {MAX_DEPTH} folders deep and is not read; "
-                "name a folder further down"
-            )
+            self._problem(too_deep(self._folder.locate(path)))
         return depth < min(self._max_depth, MAX_DEPTH)
 
     def _add(self, path: str, status: os.stat_result) -> None:

@@ -18,6 +18,7 @@ from forwarder.tail.folders.base import (
     FileInfo,
     Folder,
     Listing,
+    too_deep,
     too_many,
 )
 
@@ -99,8 +100,12 @@ class RemoteFolder(Folder):
             path = path[1:]
             if not path and len(found) > 1:
                 continue  # some tools mark a folder with an empty object of its name
-            if path.count("/") <= max_depth and (not path or wanted(path.rpartition("/")[2])):
+            if path and not wanted(path.rpartition("/")[2]):
+                continue
+            if path.count("/") <= max_depth:
                 listing.files.append(_info(path, details))
+            elif max_depth >= MAX_DEPTH and not listing.problems:
+                listing.problems.append(too_deep(self.locate(path)))
         if len(listing.files) > MAX_FILES:
             del listing.files[MAX_FILES:]
             listing.problems.append(too_many(self.location, MAX_FILES, "files to follow"))

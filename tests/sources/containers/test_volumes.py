@@ -1,6 +1,7 @@
 import os
 import shutil
 import threading
+import time
 
 import pytest
 
@@ -211,3 +212,26 @@ def test_the_containers_source_reads_volumes_in_a_single_pass(node, forwarder, t
     agent.once()
     ((value, pod),) = [(s["value"], s["kubernetes"]["pod_name"]) for s in agent.samples()]
     assert (value, pod) == (1, "a")
+
+
+@pytest.mark.parametrize("kind", ["File", "TensorFlowEvent"])
+def test_a_huge_sparse_file_is_refused(node, kind):
+    root = node.add_trial("t", kind, at("/logs/out"))
+    with (root / "made").open("wb") as file:
+        file.seek(1 << 40)
+        file.write(b"end")
+    (root / "made").rename(root / "out")
+    node.end("t-x")
+    node.drained()
+    assert "MiB of holes" in node.event()["message"]
+
+
+def test_deleting_a_pod_that_ended_long_ago_loses_nothing(node, monkeypatch):
+    monkeypatch.setattr(volumes_reader, "LET_GO_AFTER", 1.0)
+    (node.add_trial("t", "File", at("/logs/m"), IN_MEMORY) / "m").write_text("loss=1\n")
+    node.end("t-x", 1, phase="Running")
+    node.drained()
+    time.sleep(1.1)
+    node.api.delete(node.api.get("Pod", "t-x"))
+    wait_for(lambda: any(key.endswith("closed") for key in node.context.load("volumes/")))
+    assert (node.values(), node.context.stats.lost) == ({"t-x": [1]}, {})
