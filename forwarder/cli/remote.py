@@ -60,12 +60,11 @@ def cell(value: object, style: str = "") -> "Text":
     """Users' text on one line, never taken for markup or for a terminal's commands."""
     from rich.text import Text
 
-    from forwarder.formats.terminal import printable
+    from forwarder.formats.cells import table_cell
 
     if isinstance(value, float):
         value = f"{value:.5g}"
-    text = printable("" if value is None else str(value))
-    return Text(text.replace("\n", "\\n").replace("\t", " "), style)
+    return Text(table_cell("" if value is None else str(value)), style)
 
 
 def table(*headings: str, numeric: range = range(0)) -> "Table":

@@ -80,18 +80,14 @@ def _names(trials: Trials, group: str) -> list[str]:
 
 def _print_csv(trials: Trials) -> None:
     import csv
+    import json
 
-    from forwarder.formats.terminal import printable
+    from forwarder.formats.cells import csv_cell
 
     def field(value: Any) -> Any:
-        if isinstance(value, list):
-            value = " ".join(value)
-        if not isinstance(value, str):
-            return value
-        text = printable(value)
-        # A spreadsheet would run it as a formula.
-        runs = text.lstrip().startswith(("=", "+", "-", "@")) and not _is_number(text)
-        return f"'{text}" if runs else text
+        if isinstance(value, list | dict):
+            value = json.dumps(value, ensure_ascii=False)
+        return csv_cell(value) if isinstance(value, str) else value
 
     columns = [(group, name) for group in ("params", "metrics") for name in _names(trials, group)]
     writer = csv.writer(sys.stdout, lineterminator="\n")
@@ -101,14 +97,6 @@ def _print_csv(trials: Trials) -> None:
         writer.writerow(
             map(field, [*map(trial.get, _FIXED), *values, *map(trial.get, _FIXED_LAST)])
         )
-
-
-def _is_number(text: str) -> bool:
-    try:
-        float(text)
-    except ValueError:
-        return False
-    return True
 
 
 def _print_table(trials: Trials, favoured: list[str | None]) -> None:

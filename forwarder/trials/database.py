@@ -41,6 +41,7 @@ class Database:
     """For one thread at a time."""
 
     def __init__(self, path: Path) -> None:
+        path.touch(0o600)
         self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
         try:
             self._db.executescript("""

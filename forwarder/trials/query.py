@@ -74,7 +74,7 @@ def comparable(value: Any) -> float | str | None:
         return str(value).lower()
     try:
         number = float(value)
-    except (ValueError, OverflowError):
+    except (ValueError, TypeError, OverflowError):
         return str(value).casefold()
     return "nan" if math.isnan(number) else number
 

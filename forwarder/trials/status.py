@@ -34,7 +34,9 @@ def status_of(trial: Trial) -> TrialStatus:
     if len(members) == 1:
         return members[0].status or "UNKNOWN"
     if not members[0].pod_uid:  # event files and a log, of one process
-        ended = [m for m in members if m.status in _ENDED and m.told_ns >= trial.updated_ns]
+        # Only an event shows that it runs again: a log's lines may have the time of their reading.
+        alive_ns = trial.members.get("events", members[0]).last_ns
+        ended = [m for m in members if m.status in _ENDED and m.told_ns >= alive_ns]
         members = ended or members
         return min((member.status or "UNKNOWN" for member in members), key=_PRECEDENCE.index)
     deciding = [m for m in members if m.primary] or [m for m in members if m.last_ns] or members

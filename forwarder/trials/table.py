@@ -23,10 +23,10 @@ from forwarder.trials.settings import TrialsConfig
 
 log = logging.getLogger("forwarder")
 
-_FOLD_AT = 20_000  # samples
-_ENTRY_WEIGHT = 10  # an entry takes the memory of about that many samples
-_UPDATE_WEIGHT = 40
+_FOLD_AT = 20_000  # samples, or what takes as much memory
 _SCAN_ROWS = 200
+# A plain DatabaseError is corruption. Its subclasses are a full disk, a closed file and the like.
+_DAMAGE = (sqlite3.DatabaseError, msgspec.DecodeError, msgspec.ValidationError)
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_entries = msgspec.msgpack.Decoder(list[Entry]).decode
@@ -46,10 +46,7 @@ class TrialTable:
 
     def add(self, entries: list[Entry], through: int) -> None:
         """All of them or, if it raises, none."""
-        weight = sum(
-            len(entry.samples) + (_UPDATE_WEIGHT if entry.update else _ENTRY_WEIGHT)
-            for entry in entries
-        )
+        weight = sum(map(_weight, entries))
 
         def add(database: Database) -> None:
             if self._weight + weight >= _FOLD_AT:
@@ -139,5 +136,9 @@ class TrialTable:
         )
 
 
-# A plain DatabaseError is corruption. Its subclasses are a full disk, a closed file and the like.
-_DAMAGE = (sqlite3.DatabaseError, msgspec.DecodeError, msgspec.ValidationError)
+def _weight(entry: Entry) -> int:
+    """Its memory, in samples of some 100 bytes."""
+    weight = 10 + len(entry.samples)
+    if update := entry.update:
+        weight += len(update.error or "") // 100 + 2 * len(update.params or ())
+    return weight

@@ -16,7 +16,13 @@ def _time(time_ns: int) -> str | None:
 
 
 def _value(value: Any) -> Any:
-    return json_number(value) if isinstance(value, float) else value
+    if isinstance(value, list):
+        return [_value(item) for item in value]
+    if isinstance(value, dict):
+        return {str(key): _value(item) for key, item in value.items()}
+    if isinstance(value, float):
+        return json_number(value)
+    return value if value is None or isinstance(value, int | str) else str(value)
 
 
 def trial_view(trial: Trial, row: Row | None) -> dict[str, Any]:

@@ -72,11 +72,5 @@ class Request:
             raise Refusal(400, f"{name} is {text!r}; give a whole number from {least} to {most}")
         return int(text)
 
-    def flag(self, name: str) -> bool:
-        text = self.text(name)
-        if text not in (None, "", "true", "false", "1", "0"):
-            raise Refusal(400, f"{name} is {text!r}; give true or false")
-        return text in ("", "true", "1")
-
     def body(self) -> bytes:
         return bytes(self.environ["wsgi.input"].read())

@@ -26,11 +26,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("forwarder")
 
+_IDLE_WAKE = 30.0  # to close idle connections
 _WAITRESS: dict[str, Any] = {
     "threads": 8,
     "ident": "forwarder",
-    "asyncore_use_poll": True,  # select() fails on descriptors past 1023, and we open many files
-    "asyncore_loop_timeout": 30,
     "connection_limit": 500,
     "channel_timeout": 60,
     "max_request_body_size": 1 << 20,
@@ -58,6 +57,7 @@ class WebServer:
         self._channels: dict[int, Any] = {}
         self._trial_routes: TrialRoutes | None = None
         self._lock = threading.Lock()
+        self._stopping = False
 
     def start(self) -> None:
         listener = listen(self._config.listen, quiet=self._runtime.once)
@@ -65,7 +65,7 @@ class WebServer:
         logging.getLogger("waitress").setLevel(logging.CRITICAL)
         app = App(self._routes, self._config.token, self._stats)
         self._server: Any = create_server(app, self._channels, sockets=[listener], **_WAITRESS)
-        self._thread = threading.Thread(target=self._server.run, name="http", daemon=True)
+        self._thread = threading.Thread(target=self._serve, name="http", daemon=True)
         self._thread.start()
         if not self._runtime.once:
             log.info("the trials page is at %s", local_url(self.address))
@@ -73,9 +73,19 @@ class WebServer:
     def stop(self) -> None:
         if self._trial_routes:
             self._trial_routes.close()
-        self._server.trigger.pull_trigger(lambda: wasyncore.close_all(self._channels))
+        self._stopping = True
+        self._server.pull_trigger()
         self._thread.join(1)
-        self._server.task_dispatcher.shutdown(timeout=0.2)
+        workers = self._server.task_dispatcher
+        workers.shutdown(timeout=0.5)
+        # A thread that is still busy will write to its descriptors, so they must not be reused.
+        if not (self._thread.is_alive() or workers.threads):
+            wasyncore.close_all(self._channels)
+
+    def _serve(self) -> None:
+        while not self._stopping:
+            # Not select(), which fails on descriptors past 1023: we keep many files open.
+            wasyncore.poll2(_IDLE_WAKE, self._channels)
 
     def _routes(self) -> Iterator[Route]:
         yield Route("/healthz", lambda _: _probe(self._is_healthy(), "unhealthy"), is_open=True)

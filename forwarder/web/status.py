@@ -1,7 +1,6 @@
 """`/api/v1/status`: what the health view and `forwarder top` show."""
 
 import time
-from dataclasses import asdict
 from typing import Any
 
 from forwarder import __version__
@@ -26,8 +25,14 @@ def status(runtime: Runtime, *, ready: bool) -> dict[str, Any]:
             for stream, journal in runtime.store.journals.items()
         },
         "containers": [
-            {key: value for key, value in asdict(activity).items() if not key.startswith("last_")}
-            | {"pod_id": uid}
+            {
+                "namespace": activity.namespace,
+                "pod": activity.pod,
+                "pod_id": uid,
+                "container": activity.container,
+                "records": activity.records,
+                "bytes": activity.bytes,
+            }
             for (uid, _), activity in telemetry.snapshot_activities().items()
         ],
     }

@@ -86,6 +86,14 @@ def test_a_crash_in_a_log_fails_the_trial_beside_it_until_that_runs_again(site, 
     assert status(site, tmp_path.name) == "RUNNING"
 
 
+def test_a_log_that_is_read_late_does_not_revive_a_finished_trial(site, tmp_path):
+    (tmp_path / "events.out.tfevents.1").touch()
+    events = Origin(source="runs", run=".", path=str(tmp_path))
+    site.feed(events, series("loss", [1], AN_HOUR_AGO), status="SUCCEEDED")
+    site.feed(Origin(source="runs", path=str(tmp_path / "out.log")), series("loss", [1]))
+    assert status(site, tmp_path.name) == "SUCCEEDED"
+
+
 @pytest.mark.parametrize("looked_at", [False, True])
 def test_samples_from_before_a_pods_trial_was_known_move_to_that_trial(site, looked_at):
     site.feed(pod("p"), series("accuracy", [0.1]))

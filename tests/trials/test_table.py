@@ -130,6 +130,7 @@ def test_a_damaged_table_is_set_aside_and_does_not_stop_the_agent(sink_context):
         assert values(sink) == [1]
     assert path.with_suffix(".damaged").read_bytes().startswith(b"not a database")
     assert sink_context.stats.warnings == {"table_damaged": 1}
+    assert path.stat().st_mode & 0o777 == 0o600
 
 
 def test_a_table_from_a_newer_version_is_refused_and_left_alone(sink_context):

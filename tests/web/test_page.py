@@ -111,7 +111,7 @@ def test_users_text_stays_text(page, site):
     site.feed(
         origin,
         series(IMAGE, [1, 2]) + series("__proto__", [3]),
-        params={SCRIPT: IMAGE},
+        params={SCRIPT: IMAGE, "layers": [{"n": 8}]},
         error=SCRIPT,
     )
     site.feed(ray("<script>", IMAGE), series("constructor", [1]))

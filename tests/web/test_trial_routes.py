@@ -130,3 +130,11 @@ def test_a_list_longer_than_one_lookup_is_whole(site):
 )
 def test_a_bad_request_is_told_what_to_send(site, route, query, status, advice):
     assert advice in site.get(route, status, **query)["error"]
+
+
+def test_parameters_keep_their_types_and_any_of_them_can_be_sorted_by(site):
+    params = {"layers": [8, {"clip": math.inf}], "big": 2**63, "on": True, "none": None}
+    site.feed(ray("a"), params=params | {"long": "x" * 5000})
+    for name in params:
+        shown = site.trials(sort=f"params.{name}")["a"]["params"]
+    assert shown == params | {"layers": [8, {"clip": "Infinity"}], "long": "x" * 2000 + "…"}

@@ -2,7 +2,7 @@
 
 import { Chart } from "./chart.js";
 import { badge, byId, focusKey, h, plainTable, show } from "./dom.js";
-import { dateTime, duration, instant, number } from "./format.js";
+import { dateTime, duration, exact, instant, number } from "./format.js";
 import { api, change, state } from "./state.js";
 
 const dialog = byId("detail");
@@ -74,7 +74,7 @@ function showTrial(trial) {
   const rows = Object.keys(metrics).map((each) => [each, ...[metrics, trial.min, trial.max].map((values) => number(values[each]))]);
   show(byId("detail-facts"), [facts, rows, params], () => [
     rows.length > 0 && h("section.card", {}, plainTable(["Metric", "#Latest", "#Least", "#Greatest"], rows)),
-    Object.keys(params).length > 0 && section("Parameters", pairs(Object.entries(params).map(([key, value]) => [key, String(value)]))),
+    Object.keys(params).length > 0 && section("Parameters", pairs(Object.entries(params).map(([key, value]) => [key, exact(value)]))),
     section("Run", pairs(facts)),
   ]);
 }

@@ -1,10 +1,12 @@
 export const count = (value) => Math.round(value).toLocaleString("en");
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 
+export const exact = (value) => (typeof value === "object" ? JSON.stringify(value) : String(value));
+
 /** A metric or a parameter. What is not finite arrives as text, and stays so. */
 export function number(value) {
   if (value == null) return "–";
-  if (typeof value !== "number") return String(value);
+  if (typeof value !== "number") return exact(value);
   const size = Math.abs(value);
   if (Number.isInteger(value) && size < 1e15) return String(value);
   if (size < 1e-3 || size >= 1e6) return value.toExponential(2);

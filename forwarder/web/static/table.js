@@ -1,7 +1,7 @@
 // The trial table, a page at a time. The forwarder filters and sorts.
 
 import { badge, byId, h, show } from "./dom.js";
-import { ago, count, dateTime, number, parameter } from "./format.js";
+import { ago, count, dateTime, exact, number, parameter } from "./format.js";
 import { change, link, state } from "./state.js";
 
 export const PAGE_SIZE = 50;
@@ -27,7 +27,7 @@ function heading(label, field, sort, selector = "th") {
 
 function valueCell(values, name, selector, format = number) {
   const value = values[name];
-  return h(selector, { title: value == null ? null : String(value) }, h("span.clip", {}, format(value)));
+  return h(selector, { title: value == null ? null : exact(value) }, h("span.clip", {}, format(value)));
 }
 
 export function showTable({ trials, total, sort, objective, isMixed, plotted, onTick, onHover }) {

@@ -90,6 +90,15 @@ class Board:
         return common if os.path.isdir(common) else None
 
     def _keep(self) -> None:
+        try:
+            self._keep_until_idle()
+        finally:
+            self._stopping.set()
+            self.process.stop()
+            if self._copy:
+                self._copy.remove()
+
+    def _keep_until_idle(self) -> None:
         idle_timeout = self._config.idle_timeout
         while not self._stopping.wait(max(0.1, min(_REFRESH_EVERY, idle_timeout / 4))):
             if time.monotonic() - self.used_at > idle_timeout:
@@ -102,10 +111,6 @@ class Board:
                     self._refresh(self._copy, self.survey())
             except ForwarderError as error:
                 self._warn("tensorboard_copy", str(error))
-        self._stopping.set()
-        self.process.stop()
-        if self._copy:
-            self._copy.remove()
 
     def _refresh(self, copy: Copy, surveyed: list[Trial]) -> None:
         if len(surveyed) > _MAX_COPIED_TRIALS:
