@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from forwarder.formats.cells import table_cell
+
 if TYPE_CHECKING:
     from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
 
 _DEFAULT_URL = "http://127.0.0.1:2020"
 
@@ -56,22 +56,8 @@ def console() -> "Console":
     return Console(width=None if sys.stdout.isatty() else 10_000)
 
 
-def cell(value: object, style: str = "") -> "Text":
-    """Users' text on one line, never taken for markup or for a terminal's commands."""
-    from rich.text import Text
-
-    from forwarder.formats.cells import table_cell
-
+def plain(value: object) -> str:
+    """Users' text on one line, with nothing that a terminal would take for a command."""
     if isinstance(value, float):
-        value = f"{value:.5g}"
-    return Text(table_cell("" if value is None else str(value)), style)
-
-
-def table(*headings: str, numeric: range = range(0)) -> "Table":
-    from rich.table import Table
-
-    made = Table(box=None, pad_edge=False, header_style="bold")
-    for index, heading in enumerate(headings):
-        justify: Any = "right" if index in numeric else "left"
-        made.add_column(cell(heading), justify=justify, no_wrap=True)
-    return made
+        return f"{value:.5g}"
+    return table_cell("" if value is None else str(value))

@@ -4,10 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from forwarder.cli.remote import cell, console, table, with_client
+from forwarder.cli.remote import console, plain, with_client
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
+    from rich.table import Table
+    from rich.text import Text
 
     from forwarder.web.client import Client
 
@@ -47,7 +49,7 @@ def command(client: "Client", interval: float, once: bool) -> None:
                     live.update(Group(*view(before, now)), refresh=True)
                     before = now
                 except Unreachable as error:
-                    live.update(cell(error, "red"), refresh=True)
+                    live.update(_cell(error, "red"), refresh=True)
     except KeyboardInterrupt:
         pass
 
@@ -72,7 +74,7 @@ def view(before: Status, now: Status) -> Iterator["RenderableType"]:
     )
     where = f" on {now['node']}" if now["node"] else ""
     up = timedelta(seconds=round(uptime))
-    yield cell(f"forwarder {now['version']}{where}, up {up}. Journals: {journals}", "bold")
+    yield _cell(f"forwarder {now['version']}{where}, up {up}. Journals: {journals}", "bold")
     yield ""
     yield _sources(now["sources"], rates("sources", "name"))
     yield ""
@@ -82,37 +84,36 @@ def view(before: Status, now: Status) -> Iterator["RenderableType"]:
         yield _containers(now["containers"], rates("containers", "pod_id", "container"))
     for each in (*now["sources"], *now["sinks"], *now["parts"]):
         if each["problem"]:
-            yield cell(f"{each['name']}: {each['problem']}", "red")
+            yield _cell(f"{each['name']}: {each['problem']}", "red")
         for reason, count in each["lost"].items():
-            yield cell(f"{each['name']}: lost {count:,} ({reason})", "red")
+            yield _cell(f"{each['name']}: lost {count:,} ({reason})", "red")
 
 
 def _shared_cells(each: Status, rate: Callable[[Status, str], float]) -> list["RenderableType"]:
     lost = sum(each["lost"].values())
     state = "dead" if each.get("dead") else "failing" if each["problem"] else "ok"
     return [
-        cell(each["name"]),
-        cell(each["type"], "dim"),
-        cell(state, "green" if state == "ok" else "bold red"),
+        _cell(each["name"]),
+        _cell(state, "green" if state == "ok" else "bold red"),
         f"{rate(each, 'logs'):,.0f}",
         f"{rate(each, 'samples'):,.0f}",
         f"{each['logs'] + each['samples']:,}",
-        cell(f"{lost:,}", "bold red" if lost else ""),
+        _cell(f"{lost:,}", "bold red" if lost else ""),
     ]
 
 
-_SHARED = ("TYPE", "STATE", "LOGS/S", "SAMPLES/S", "TOTAL", "LOST")
+_SHARED = ("STATE", "LOGS/S", "SAMPLES/S", "TOTAL", "LOST")
 
 
 def _sources(sources: list[Status], rate: Callable[[Status, str], float]) -> "RenderableType":
-    made = table("SOURCE", *_SHARED, "UNREAD", numeric=range(3, 8))
+    made = _table("SOURCE", *_SHARED, "UNREAD", numeric=range(2, 7))
     for each in sources:
         made.add_row(*_shared_cells(each, rate), _size(each["backlog_bytes"]))
     return made
 
 
 def _sinks(sinks: list[Status], rate: Callable[[Status, str], float]) -> "RenderableType":
-    made = table("SINK", *_SHARED, "UNSENT", "LAG", numeric=range(3, 9))
+    made = _table("SINK", *_SHARED, "UNSENT", "LAG", numeric=range(2, 8))
     for each in sinks:
         waiting = f"{each['backlog_records']:,}", f"{each['lag_seconds']:.1f}s"
         made.add_row(*_shared_cells(each, rate), *waiting)
@@ -120,11 +121,11 @@ def _sinks(sinks: list[Status], rate: Callable[[Status, str], float]) -> "Render
 
 
 def _containers(containers: list[Status], rate: Callable[[Status, str], float]) -> "RenderableType":
-    made = table("NOISIEST CONTAINERS", "LOGS/S", "BYTES/S", "TOTAL", numeric=range(1, 4))
+    made = _table("NOISIEST CONTAINERS", "LOGS/S", "BYTES/S", "TOTAL", numeric=range(1, 4))
     containers = sorted(containers, key=lambda each: (-rate(each, "bytes"), -each["bytes"]))
     for each in containers[:_NOISIEST]:
         made.add_row(
-            cell(f"{each['namespace']}/{each['pod']}/{each['container']}"),
+            _cell(f"{each['namespace']}/{each['pod']}/{each['container']}"),
             f"{rate(each, 'records'):,.0f}",
             _size(rate(each, "bytes")),
             f"{each['records']:,}",
@@ -135,3 +136,21 @@ def _containers(containers: list[Status], rate: Callable[[Status, str], float]) 
 def _size(count: float) -> str:
     power = min(4, max(0, (int(count).bit_length() - 1) // 10))
     return f"{count / 1024**power:.1f}{' KMGT'[power]}iB" if power else f"{count:.0f}B"
+
+
+def _cell(value: object, style: str = "") -> "Text":
+    """Not a string, which rich would take for markup."""
+    from rich.text import Text
+
+    return Text(plain(value), style)
+
+
+def _table(*headings: str, numeric: range) -> "Table":
+    """Only the first column gives way in a narrow terminal."""
+    from rich.table import Table
+
+    made = Table(box=None, pad_edge=False, header_style="bold")
+    for index, heading in enumerate(headings):
+        justify: Any = "right" if index in numeric else "left"
+        made.add_column(heading, justify=justify, no_wrap=index > 0, overflow="fold")
+    return made

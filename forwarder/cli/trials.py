@@ -1,19 +1,19 @@
+import os
 import sys
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from forwarder.cli.remote import cell, console, table, with_client
+from forwarder.cli.remote import console, plain, with_client
 
 if TYPE_CHECKING:
     from forwarder.web.client import Client
 
-_STYLES = {"RUNNING": "blue", "SUCCEEDED": "green", "FAILED": "bold red", "STOPPED": "yellow"}
+_COLOURS = {"RUNNING": "blue", "SUCCEEDED": "green", "FAILED": "red", "STOPPED": "yellow"}
 _FIXED = ("id", "name", "experiment", "namespace", "status", "rank", "score", "step")
 _FIXED_LAST = ("start_time", "update_time", "pods", "nodes", "error")
 _MAX_COLUMNS = 12  # of each group, in a table
-_MAX_CELL = 60
 
 Trials = list[dict[str, Any]]
 
@@ -57,7 +57,7 @@ def command(client: "Client", layout: str, **query: Any) -> None:
     answer = client.get("/api/v1/trials", query)
     trials = answer["trials"]
     for each in answer["unreachable"]:
-        click.echo(cell(f"Trials on {each['node']} are missing: {each['error']}").plain, err=True)
+        click.echo(plain(f"Trials on {each['node']} are missing: {each['error']}"), err=True)
     if layout == "json":
         click.echo(orjson.dumps(answer, option=orjson.OPT_INDENT_2))
     elif layout == "jsonl":
@@ -65,7 +65,7 @@ def command(client: "Client", layout: str, **query: Any) -> None:
     elif layout == "csv":
         _print_csv(trials)
     elif trials:
-        _print_table(trials, [query["objective"], (query["sort"] or "").partition(".")[2]])
+        _print_table(trials, [trials[0]["objective"], (query["sort"] or "").partition(".")[2]])
     elif any(query.values()):
         click.echo("No trial matches. Try it without filters.", err=True)
     else:
@@ -99,37 +99,43 @@ def _print_csv(trials: Trials) -> None:
         )
 
 
+class _Column:
+    """Padded by hand: a rich table takes seconds for a few thousand rows."""
+
+    def __init__(self, heading: str, values: list[Any], limit: int, *, right: bool = False) -> None:
+        from rich.cells import cell_len, set_cell_size
+
+        texts = [plain(value) for value in (heading, *values)]
+        texts = [t if cell_len(t) <= limit else f"{set_cell_size(t, limit - 1)}…" for t in texts]
+        self.width = max(map(cell_len, texts))
+        gaps = (" " * (self.width - cell_len(text)) for text in texts)
+        self.cells = [gap + t if right else t + gap for t, gap in zip(texts, gaps, strict=True)]
+
+
 def _print_table(trials: Trials, favoured: list[str | None]) -> None:
-    out = console()
-    names = [cell(trial["name"] + (" *" if trial["rank"] == 1 else "")) for trial in trials]
-    columns = [
-        ("TRIAL", names),
-        ("EXPERIMENT", [cell(trial["experiment"]) for trial in trials]),
-        ("STATUS", [cell(t["status"], _STYLES.get(t["status"], "")) for t in trials]),
-    ]
-    groups = [
-        [
-            (name, [cell(trial[group].get(name)) for trial in trials])
-            for name in sorted(_names(trials, group), key=lambda name: name not in favoured)[
-                :_MAX_COLUMNS
-            ]
+    width = console().width
+    limit = max(width // 3, 20)
+
+    def columns_of(group: str) -> list[_Column]:
+        names = sorted(_names(trials, group), key=lambda name: name not in favoured)
+        return [
+            _Column(name, [t[group].get(name) for t in trials], limit, right=group == "metrics")
+            for name in names[:_MAX_COLUMNS]
         ]
-        for group in ("metrics", "params")
+
+    first = [
+        _Column("TRIAL", [t["name"] + (" *" if t["rank"] == 1 else "") for t in trials], width),
+        _Column("EXPERIMENT", [trial["experiment"] for trial in trials], limit),
+        status := _Column("STATUS", [trial["status"] for trial in trials], limit),
     ]
-    errors = [cell((t["error"] or "").rstrip().rpartition("\n")[2], "red") for t in trials]
-    last = [("ERROR", errors)] if any(errors) else []
-    for _, cells in (*columns, *groups[0], *groups[1], *last):
-        for each in cells if out.is_terminal else ():
-            each.truncate(_MAX_CELL if cells is not errors else _MAX_CELL // 2, overflow="ellipsis")
-
-    def width() -> int:
-        shown = (*columns, *groups[0], *groups[1], *last)
-        return sum(max(len(head), *(each.cell_len for each in cells)) + 2 for head, cells in shown)
-
-    while width() > out.width + 2 and len(groups[0]) + len(groups[1]) > 1:
-        max(reversed(groups), key=len).pop()
-    columns += groups[0] + groups[1] + last
-    made = table(*(heading for heading, _ in columns), numeric=range(3, 3 + len(groups[0])))
-    for row in zip(*(cells for _, cells in columns), strict=True):
-        made.add_row(*row)
-    out.print(made)
+    metrics, params = columns_of("metrics"), columns_of("params")
+    errors = [(trial["error"] or "").rstrip().rpartition("\n")[2] for trial in trials]
+    last = [_Column("ERROR", errors, limit)] if any(errors) else []
+    while sum(each.width + 2 for each in first + metrics + params + last) > width + 2:
+        if len(metrics) + len(params) <= 1:
+            break
+        max(params, metrics, key=len).pop()
+    if not os.environ.get("NO_COLOR"):  # click leaves colours out of a pipe
+        status.cells = [click.style(text, _COLOURS.get(text.strip())) for text in status.cells]
+    rows = zip(*(each.cells for each in first + metrics + params + last), strict=True)
+    click.echo("\n".join("  ".join(row).rstrip() for row in rows))

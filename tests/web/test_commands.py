@@ -85,7 +85,7 @@ def test_top_shows_rates_losses_and_the_noisiest_container_first(site):
     with out.capture() as captured:
         out.print(*top.view(before, now))
     rows = [line.split() for line in captured.get().splitlines()]
-    assert ["pods", "containers", "ok", "25", "0", "950", "7", "0B"] in rows
+    assert ["pods", "ok", "25", "0", "950", "7", "0B"] in rows
     assert [row[:2] for row in rows if row and "loud" in row[0]] == [
         ["ml/is-loud/train", "25"],
         ["ml/was-loud/train", "0"],
