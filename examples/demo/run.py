@@ -39,6 +39,7 @@ def say(heading: str) -> None:
 
 def choose_port() -> int:
     with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
             probe.bind(("127.0.0.1", USUAL_PORT))
         except OSError:
@@ -121,7 +122,7 @@ def demo(cleanup: ExitStack, pause: float, stay: bool) -> None:
         return
     python, script = (os.path.relpath(path) for path in (sys.executable, __file__))
     say("That was the demo. To look around the trials page, run it again and leave it open:")
-    print(f"    {python} {script} --stay    # then open {url}/")
+    print(f"    {python} {script} --stay    # then open http://127.0.0.1:{USUAL_PORT}/")
     print("For your own logs, event files or Ray Tune results:")
     print(f"    {python} -m forwarder run PATH --metric loss")
 

@@ -5,9 +5,9 @@ source, named as it was given, which surveys its folder and starts a part for ea
 """
 
 import glob
+import logging
 import os
 import posixpath
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,9 @@ from typing import Any
 from forwarder.agent.path_parts import FoundLogs, LogsContext, PartContext
 from forwarder.agent.sources import SourceRunner
 from forwarder.config import ComponentSpec
-from forwarder.errors import ForwarderError, UsageError
+from forwarder.errors import ForwarderError, UsageError, describe
 from forwarder.follow.contents import Contents, Surveyor, is_event_file, pod_log_at
+from forwarder.follow.rest import Rest
 from forwarder.formats.file_kinds import Kind
 from forwarder.formats.ray_results import RESULTS
 from forwarder.formats.terminal import valid_text
@@ -26,9 +27,9 @@ from forwarder.sources.file import FileSourceConfig
 from forwarder.tail.folders import FileInfo, is_url, open_folder
 from forwarder.tail.rotated_names import base_name
 
+log = logging.getLogger("forwarder")
+
 _SURVEY_INTERVAL, _REMOTE_SURVEY_INTERVAL = 0.5, 10.0
-_REST_FACTOR = 100  # surveys take about a hundredth of a core
-_MAX_REST = 60.0
 
 
 class PathConfig(SourceConfig, frozen=True, kw_only=True):
@@ -84,32 +85,25 @@ class PathSource(Source[PathConfig]):
         self._parts: dict[str, SourceRunner] = {}
         self._logs: list[str] = []  # replaced in place, and read by the part that follows them
         self._ray_trials: set[str] = set()
+        self._is_one_file = False
 
     def run(self) -> None:
-        context = self.context
-        try:
-            if context.once:
-                problems = self._survey()
-            else:
-                self._follow()
-        finally:
-            # Should a survey fail, its parts go on, and no second instance may start beside them.
-            for part in self._parts.values():
-                part.thread.join()
-        if context.once:
-            problems += [str(p.context.stats.problem) for p in self._parts.values() if p.failed]
-            if problems:
-                raise ForwarderError(problems[0])
+        problems = self._survey() if self.context.once else self._follow()
+        for part in self._parts.values():
+            part.thread.join()
+        problems += [
+            str(part.context.stats.problem) for part in self._parts.values() if part.failed
+        ]
+        if problems and self.context.once:
+            raise ForwarderError(problems[0])
 
-    def _follow(self) -> None:
-        context, next_survey, problems = self.context, 0.0, list[str]()
-        least = _REMOTE_SURVEY_INTERVAL if self._folder.is_remote else _SURVEY_INTERVAL
+    def _follow(self) -> list[str]:
+        context, problems = self.context, list[str]()
+        rest = Rest(_REMOTE_SURVEY_INTERVAL if self._folder.is_remote else _SURVEY_INTERVAL)
         while not context.stopping:
-            if time.monotonic() >= next_survey:
-                began = time.thread_time()
-                problems = self._survey()
-                rest = _REST_FACTOR * (time.thread_time() - began) if next_survey else 0
-                next_survey = time.monotonic() + min(max(rest, least), _MAX_REST)
+            if rest.is_over:
+                with rest.looking():
+                    problems = self._survey()
             figures = [part.context.stats for part in self._parts.values()]
             stats = context.stats
             stats.bytes = sum(each.bytes for each in figures)
@@ -119,10 +113,19 @@ class PathSource(Source[PathConfig]):
                 context.warn("read_failed", problem)
             stats.problem = next(filter(None, [*problems, *(f.problem for f in figures)]), None)
             context.runtime.stopping.wait(_SURVEY_INTERVAL)
+        return problems
 
     def _survey(self) -> list[str]:
         """Starts the parts that are now needed. Returns what is wrong."""
-        contents = self._surveyor.survey(final=self.context.once)
+        if self._is_one_file and self._parts:
+            return []
+        try:
+            return self._start_for(self._surveyor.survey(final=self.context.once))
+        except Exception as error:  # a new instance would start the running parts a second time
+            log.debug("source %s", self.context.name, exc_info=True)
+            return [describe(error)]
+
+    def _start_for(self, contents: Contents) -> list[str]:
         if not contents.exists:
             return [f"{self._folder.location} does not exist; check the path"]
         if contents.single_file:
@@ -140,8 +143,7 @@ class PathSource(Source[PathConfig]):
 
     def _start_for_file(self, info: FileInfo) -> None:
         parent, name = posixpath.split(self._folder.location)
-        if self._parts:
-            return
+        self._is_one_file = True
         kind = self._surveyor.kind_of(info, final=self.context.once)
         if kind is Kind.EVENTS or is_event_file(name):
             self._start_events(beside_ray=False)

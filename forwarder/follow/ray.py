@@ -10,6 +10,7 @@ import time
 from forwarder.follow.pace import Pace
 from forwarder.follow.ray_tree import RayTree, is_ray_file
 from forwarder.follow.ray_trial import FILE_NAMES, SavedTrial, Surroundings, Trial
+from forwarder.follow.rest import Rest
 from forwarder.journal.store import Priority
 from forwarder.model import Origin
 from forwarder.plugin import SourceContext
@@ -17,8 +18,6 @@ from forwarder.tail.folders import Folder, Listing
 
 STALE_AFTER = 120.0
 CHECK_INTERVAL = 0.5
-_REST_FACTOR = 100  # looking for changes takes about a hundredth of a core
-_MAX_REST = 60.0
 _WATCH_AFTER_NEWS = 30.0  # Ray may copy a trial's last results after the state that ends it
 _FORGET_AFTER = 600.0  # a folder may be only unmounted
 _WORK_PER_POLL = 0.1
@@ -46,7 +45,8 @@ class RayFollower:
         self._due: dict[str, Trial] = {}
         self._watched_until: dict[str, float] = {}
         self._missing_since: dict[str, float] = {}
-        self._next_listing = self._next_check = 0.0
+        self._listing_rest = Rest(self._pace.rescan)
+        self._check_rest = Rest(CHECK_INTERVAL / 2, factor=30)
         self.listing = Listing()  # the last one, without its files
 
     @property
@@ -59,14 +59,12 @@ class RayFollower:
         return [*self.listing.problems, *self._tree.failures]
 
     def poll(self) -> bool:
-        began, began_cpu = time.monotonic(), time.thread_time()
-        if began >= self._next_listing:
-            self._list(final=False)
-            self._next_listing = _after_rest(began, began_cpu, self._pace.rescan)
-            self._next_check = time.monotonic() + CHECK_INTERVAL
-        elif began >= self._next_check and not self._folder.is_remote:
-            self._check()
-            self._next_check = _after_rest(began, began_cpu, CHECK_INTERVAL)
+        if self._listing_rest.is_over:
+            with self._listing_rest.looking():
+                self._list()
+        elif self._check_rest.is_over and not self._folder.is_remote:
+            with self._check_rest.looking():
+                self._check()
         deadline = time.monotonic() + _WORK_PER_POLL
         while self._due and self._context.has_room("metrics", self._pace.priority):
             self._read_next(final=False)
@@ -75,7 +73,7 @@ class RayFollower:
         return False
 
     def finish(self) -> None:
-        self._list(final=True)
+        self._list()
         while self._due and self._pace.wait_for_room(self._context, self.close):
             self._read_next(final=True)
         if not self._due:
@@ -91,14 +89,14 @@ class RayFollower:
     def close(self) -> None:
         """Nothing is open between reads."""
 
-    def _list(self, *, final: bool) -> None:
+    def _list(self) -> None:
         listing = self._folder.walk(is_ray_file)
         self.listing = Listing([], listing.exists, listing.problems)
         for problem in listing.problems:
             self._context.warn("read_failed", problem)
         if listing.problems and not listing.files:
             return
-        self._note(self._tree.survey(listing.files, final=final))
+        self._note(self._tree.survey(listing.files))
         for path, trial in self._tree.trials.items():
             if trial.has_news or trial.is_outdated:
                 self._due[path] = trial
@@ -149,10 +147,3 @@ class RayFollower:
             if now - since >= _FORGET_AFTER:
                 del tree.saved[path]
                 self._context.save({self._prefix + path: None})
-
-
-def _after_rest(began: float, began_cpu: float, least: float) -> float:
-    """When to look again. A slow file server gets as long a rest as it took, and more."""
-    now = time.monotonic()
-    rest = max(_REST_FACTOR * (time.thread_time() - began_cpu), 3 * (now - began))
-    return now + min(max(rest, least), _MAX_REST)

@@ -9,7 +9,6 @@ from forwarder.tail.folders import FileInfo, Folder
 
 _CHUNK = 4 << 20
 _MAX_SIZE = 4 << 30
-_REST_FACTOR = 30  # a huge state is reread less often, so that it costs a thirtieth of a core
 
 
 class StateFile:
@@ -19,7 +18,6 @@ class StateFile:
         self._folder, self.path = folder, path
         self._decoder = StateDecoder()
         self._read: FileInfo | None = None
-        self._rests_until = 0.0
         self._info: FileInfo | None = None
         self.trials: dict[str, ListedTrial] = {}
         self.summary = ExperimentState([], False, None, 0)
@@ -31,13 +29,11 @@ class StateFile:
             self.written_at = time.time() if self._info else info.modified_ns / 1e9
             self._info = info
 
-    def refresh(self, *, now: bool) -> bool:
+    def refresh(self) -> bool:
         """Reads it if it has changed, and returns whether it did."""
-        if self._info == self._read or (not now and time.monotonic() < self._rests_until):
+        if self._info == self._read:
             return False
-        began = time.thread_time()
         state = self._decoder.decode(self._chunks())
-        self._rests_until = time.monotonic() + _REST_FACTOR * (time.thread_time() - began)
         self._read = self._info
         trials = {trial.trial_id: trial for trial in state.trials}
         self.trials = trials if state.is_whole else self.trials | trials

@@ -32,7 +32,7 @@ class RayTree:
         self._experiments: dict[str, Experiment] = {}
         self._strangers: dict[str, FileInfo] = {}  # files of that name, but not Ray's
 
-    def survey(self, files: Iterable[FileInfo], *, final: bool = False) -> list[Trial]:
+    def survey(self, files: Iterable[FileInfo]) -> list[Trial]:
         """Takes in a whole listing. Returns the trials that the state files have news of."""
         self.failures.clear()
         by_folder: dict[str, dict[str, FileInfo]] = defaultdict(dict)
@@ -44,7 +44,7 @@ class RayTree:
             elif is_state_file(name):
                 states[folder][info.path] = info
         self._note_experiments({*states, *map(_experiment_path, by_folder)}, states)
-        changed = self._refresh_states(final)
+        changed = self._refresh_states()
         in_states = {
             posixpath.join(path, trial.folder)
             for path, experiment in self._experiments.items()
@@ -70,7 +70,7 @@ class RayTree:
                         state.see(info)
                 except OSError as error:
                     self.report(error)
-        return self._match(self._refresh_states(final=False))
+        return self._match(self._refresh_states())
 
     def report(self, error: OSError) -> None:
         if not isinstance(error, FileNotFoundError):
@@ -94,12 +94,12 @@ class RayTree:
                 state = experiment.states[file] = before.get(file) or StateFile(folder, file)
                 state.see(info)
 
-    def _refresh_states(self, final: bool) -> set[str]:
+    def _refresh_states(self) -> set[str]:
         changed = set()
         for path, experiment in self._experiments.items():
             for state in experiment.states.values():
                 try:
-                    if state.refresh(now=final):
+                    if state.refresh():
                         changed.add(path)
                 except OSError as error:
                     self.report(error)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from forwarder.formats import numbers
 from forwarder.formats.payloads import clean, flatten, parse_object
 from forwarder.formats.terminal import strip_colours, valid_text
 from forwarder.formats.times import MAX_TIME_NS, SECOND
@@ -43,8 +44,6 @@ BOOKKEEPING = frozenset(
     }
 )
 
-# Ray writes the text "null" for a NumPy NaN. The others come from tools that copy its files.
-_SPELLED_OUT = {"null": math.nan, "NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _DEFAULT_FOLDER = re.compile(
     r".*?_([0-9a-f]{5}_\d{5,}|[0-9a-f]{8})_\d+(?:_.*)?_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d.*", re.DOTALL
 )
@@ -80,8 +79,8 @@ def decode_result(line: bytes, progress: Progress, now_ns: int) -> list[Sample] 
     result = parse_object(line.decode("utf-8-sig", "replace"))
     if result is None:
         return None
-    stamp, step = to_time_ns(result.get("timestamp")), result.get("training_iteration")
-    step = step if type(step) is int and 0 <= step < 1 << 63 else None
+    stamp = to_time_ns(result.get("timestamp"))
+    step = numbers.as_step(result.get("training_iteration"))
     mark = stamp or 0, step or 0
     if progress.rereading and mark <= progress.last_mark:
         return []
@@ -104,11 +103,7 @@ def decode_result(line: bytes, progress: Progress, now_ns: int) -> list[Sample] 
 
 
 def _to_number(value: Any) -> float | None:
-    if type(value) is float:
-        return value
-    if type(value) is int:
-        return float(value) if value.bit_length() < 1024 else None
-    return _SPELLED_OUT.get(value) if isinstance(value, str) else None
+    return math.nan if value == "null" else numbers.as_value(value)  # Ray's word for NumPy's NaN
 
 
 def to_time_ns(seconds: Any) -> int | None:

@@ -47,7 +47,9 @@ def test_no_text_in_a_config_confuses_the_states_scanner(text):
 
 
 def test_only_reported_numbers_are_metrics():
-    line = b'{"a": {"b": 1}, "text": "7", "flag": true, "list": [1], "pid": 3, "config": {"lr": 1}}'
+    line = (
+        b'{"a": {"b": 1}, "text": "v7", "flag": true, "list": [1], "pid": 3, "config": {"lr": 1}}'
+    )
     assert [(s.name, s.value, s.step) for s in decode_result(line, Progress(), 5)] == [
         ("a/b", 1.0, None)
     ]
@@ -59,7 +61,7 @@ def test_pythons_and_numpys_nan_stay_nan(spelling):
     assert math.isnan(sample.value)
 
 
-@pytest.mark.parametrize("odd", ["NaN", "-1", "1e300", '"x"', "[]", str(10**24)])
+@pytest.mark.parametrize("odd", ["NaN", "1e300", '"x"', "[]", str(10**24)])
 def test_odd_bookkeeping_costs_no_value(odd):
     line = f'{{"loss": 1, "timestamp": {odd}, "training_iteration": {odd}, "time_total_s": {odd}}}'
     (sample,) = decode_result(line.encode(), Progress(), 5000)

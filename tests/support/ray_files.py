@@ -122,10 +122,7 @@ class Watched:
 
     def poll(self):
         """Does at once what the follower would do after its rest."""
-        self.follower._next_listing = 0
-        for experiment in self.follower._tree._experiments.values():
-            for state in experiment.states.values():
-                state._rests_until = 0
+        self.follower._listing_rest.until = 0
         while self.follower.poll():
             pass
         return self
