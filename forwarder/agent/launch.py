@@ -1,6 +1,6 @@
 """Turns the arguments of `forwarder run` into a running process."""
 
-import gc
+import ctypes
 import logging
 import os
 import resource
@@ -22,6 +22,7 @@ from forwarder.sinks.stdout import StdoutSink, StdoutSinkConfig
 log = logging.getLogger("forwarder")
 
 _MAX_DESCRIPTORS = 65536
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def launch(
@@ -60,9 +61,16 @@ def _tune_process() -> None:
     wanted = _MAX_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _MAX_DESCRIPTORS)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-    # A batch is thousands of short-lived objects with no cycles. Collecting during one is waste.
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 20)
+    _keep_freed_memory()
+
+
+def _keep_freed_memory() -> None:
+    """By default glibc gives each batch's buffers back, and faults them in again for the next."""
+    with suppress(AttributeError, OSError):  # another C library
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 2 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 12 << 20)
+        mallopt(_M_ARENA_MAX, 1)  # so that the threads share what is kept
 
 
 def _stop_on_signals(agent: Agent) -> None:

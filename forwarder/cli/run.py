@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import click
@@ -27,6 +28,8 @@ def command(
     """
     if config is None and not paths:
         raise click.UsageError("give a config with -c FILE, or the PATHs to follow")
+    # A batch, like an import, makes thousands of objects and no garbage: collecting is waste.
+    gc.set_threshold(50_000, 20, 20)
     from forwarder.agent.launch import launch
 
     launch(config, paths, metrics, once=once)

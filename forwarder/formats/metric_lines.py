@@ -4,11 +4,14 @@ import fnmatch
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, lru_cache
-from typing import Any, Self
+from itertools import compress, count, repeat
+from operator import contains
+from typing import Any, NamedTuple, Self
 
 import msgspec
 
 from forwarder.formats import numbers
+from forwarder.formats.pairs import find_pairs, odd_names, pair_pattern
 from forwarder.formats.payloads import flatten
 from forwarder.formats.severity import is_level_key
 from forwarder.formats.terminal import strip_colours, valid_text
@@ -30,13 +33,12 @@ _STEP_KEYS = [spelling for key in _STEP_RANKS for spelling in (key, key.title())
 _MESSAGE_KEYS = ("message", "msg")
 _BOOKKEEPING = {*_STEP_RANKS, "time", "timestamp", "ts", "lineno", "pid", "process", "thread"}
 
-_PLAIN_NAME = r"[\w@](?:[\w@/+-]|\.(?=\w))*+"
-# A quote, `np.float32(` or `tensor(`, but not the start of a longer vector.
-_WRAPPER = r"(?:[A-Za-z][\w.]{0,20}+\((?:\[(?=[^\]\s,]++\]))?+|[\"'])?+"
-_is_plain_name = re.compile(_PLAIN_NAME).fullmatch
 _ambiguous_tail = re.compile(numbers.AMBIGUOUS_TAIL).match
-_has_nested_dict = re.compile(r"""['"]: ?\{""").search
-_dict_marks = re.compile(r"""['"]([^'"]{1,255}+)['"]: ?\{|\{|\}""").finditer
+_is_ambiguous = re.compile(rf"\s*+{numbers.NUMBER}(?:{numbers.AMBIGUOUS_TAIL})\s*").fullmatch
+_has_digit = re.compile("[0-9]").search
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
+_MAX_LAYOUTS = 64
+_MAX_LAYOUT_LENGTH = 2000
 
 
 class MetricRequest(msgspec.Struct, frozen=True, dict=True):
@@ -78,15 +80,14 @@ class MetricRequest(msgspec.Struct, frozen=True, dict=True):
         return lru_cache(maxsize=512)(lambda name: name in exact or match(name) is not None)
 
 
-@lru_cache(maxsize=64)
-def _pair_finder(names: tuple[str, ...]) -> re.Pattern[str]:
-    """Groups: quoted name, bare name, number, ambiguous tail, foreign tail."""
-    odd = [n for n in names if not _is_plain_name(n.replace("*", "x").replace("?", "x"))]
-    bare = "|".join([*map(re.escape, sorted(odd, key=len, reverse=True)), _PLAIN_NAME])
-    return re.compile(
-        rf"""(?:['"]([^'"=:,]{{1,255}}+)['"]|(?<![\w@/+-])(?<!\w\.)({bare}))\s*+[=:]\s*+"""
-        rf"{_WRAPPER}({numbers.NUMBER})(?:({numbers.AMBIGUOUS_TAIL})|(?=({numbers.FOREIGN_TAIL})))?"
-    )
+class _Layout(NamedTuple):
+    """Where a line's numbers are. Lines that differ only in their digits share one."""
+
+    values: list[tuple[str, slice]]
+    steps: list[slice]  # the preferred first
+    refused: list[tuple[str, slice]]
+    # Where digits are part of a name, as in `top5`, another line must have the same ones.
+    labels: list[tuple[str, slice]]
 
 
 def _needles(request: MetricRequest) -> list[str] | None:
@@ -102,7 +103,10 @@ class MetricExtractor:
         self.seen_names: dict[str, None] = {}
         self._surveying = request.survey and bool(request.names)
         self._needles = _needles(request)
-        self._pairs = _pair_finder(request.names)
+        self._pairs = pair_pattern(request.names)
+        self._layouts: dict[bytes, _Layout] = {}
+        # Such a name is matched by its letters and digits, so a line's shape does not settle it.
+        self._has_odd_numbered_name = any(map(_has_digit, odd_names(request.names)))
         self._takes: dict[str, bool] = {}
         self._patterns = []
         for pattern in request.patterns[:MAX_PATTERNS]:
@@ -115,32 +119,56 @@ class MetricExtractor:
         """The indexes of the lines that may hold a wanted metric."""
         if self._needles is None or self._surveying:
             return range(len(texts))
-        if len(self._needles) == 1:
-            needle = self._needles[0]
-            return [index for index, text in enumerate(texts) if needle in text]
-        return sorted({i for n in self._needles for i, text in enumerate(texts) if n in text})
+        found: set[int] = set()
+        for needle in self._needles:
+            found.update(compress(count(), map(contains, texts, repeat(needle))))
+        return sorted(found)
 
     def from_text(self, text: str) -> Found:
-        text = strip_colours(text)
-        pairs = self._nested_pairs(text) if "{" in text else self._pairs.findall(text)
-        values: list[tuple[str, float]] = []
-        step, step_rank = None, len(_STEP_RANKS)
-        takes = self._takes
-        for quoted, bare, number, ambiguous, foreign in pairs:
-            name = bare or quoted
-            rank = _STEP_RANKS.get(name.lower(), step_rank)
-            is_count = rank < step_rank and not ambiguous and foreign[:1] in "/"  # as in 3/10
-            if is_count and (whole := numbers.as_step(number)) is not None:
-                step, step_rank = whole, rank
-            if foreign or not (takes[name] if name in takes else self._decide(name)):
-                continue
-            if ambiguous:
-                self._refuse(name, number + ambiguous)
-            elif name not in self.request.pattern_only:
-                values.append((name, numbers.to_float(number)))
+        if "\x1b" in text:
+            text = strip_colours(text)
+        shape = text.encode().translate(_DIGITS_TO_ZERO)
+        layout = self._layouts.get(shape)
+        if layout is None or (layout.labels and any(text[at] != it for it, at in layout.labels)):
+            layout = self._lay_out(text)
+            if len(self._layouts) >= _MAX_LAYOUTS:
+                self._layouts.clear()
+            if len(text) <= _MAX_LAYOUT_LENGTH and not self._has_odd_numbered_name:
+                self._layouts[shape] = layout
+        values, steps, refused, _ = layout
+        step = None
+        for at in steps:
+            if (step := numbers.as_step(text[at])) is not None:
+                break
+        for name, at in refused:
+            self._refuse(name, text[at])
+        to_float = float if text.isascii() else numbers.to_float
+        found = [(name, to_float(text[at]), step) for name, at in values]
         if self._patterns:
-            values += [pair for pair in self._captured(text) if not _is_among(pair, values)]
-        return self._noted([(name, value, step) for name, value in values])
+            # The built-in forms read a whole number where a pattern may cut it, so they win.
+            taken = {name for name, _ in values}
+            found += [(n, value, step) for n, value in self._captured(text) if n not in taken]
+        return self._noted(found) if self._surveying else found
+
+    def _lay_out(self, text: str) -> _Layout:
+        layout, steps, label_start = _Layout([], [], [], []), [], 0
+        for name, at, is_ambiguous, foreign_tail in find_pairs(self._pairs, text):
+            if len(text) <= _MAX_LAYOUT_LENGTH and _has_digit(name):
+                # In a nested dict, a name's parts can be anywhere before its value.
+                label = slice(0 if "{" in text else label_start, at.start)
+                layout.labels.append((text[label], label))
+            label_start = at.stop
+            rank = _STEP_RANKS.get(name.lower())
+            if rank is not None and not is_ambiguous and foreign_tail[:1] in "/":  # as in 3/10
+                steps.append((rank, at.start, at.stop))
+            if foreign_tail or not self._decide(name):
+                continue
+            if is_ambiguous:
+                layout.refused.append((name, at))
+            elif name not in self.request.pattern_only:
+                layout.values.append((name, at))
+        layout.steps.extend(slice(start, stop) for _, start, stop in sorted(steps))
+        return layout
 
     def from_object(self, payload: dict[str, Any], line: str = "") -> Found:
         flat = flatten(payload)
@@ -152,7 +180,7 @@ class MetricExtractor:
             if takes.get(name) is False or name in self.request.pattern_only:
                 continue
             if (value := numbers.as_value(item)) is not None:
-                if name in takes or self._decide(name):
+                if self._decide(name):
                     found.append((valid_text(name), value, step))
             elif isinstance(item, str) and _is_ambiguous(item) and self._decide(name):
                 self._refuse(name, item)
@@ -171,6 +199,8 @@ class MetricExtractor:
 
     def _decide(self, name: str) -> bool:
         """A glob passes over steps, times and levels; their exact names take them."""
+        if (known := self._takes.get(name)) is not None:
+            return known
         request = self.request
         bookkeeping = name.lower() in _BOOKKEEPING or is_level_key(name)
         takes = name in request.names or (
@@ -188,22 +218,6 @@ class MetricExtractor:
         if self._surveying and any(name == self.request.names[0] for name, _, _ in found):
             self._surveying = False
         return found
-
-    def _nested_pairs(self, text: str) -> list[Any]:
-        """In a printed dict, `{'val': {'loss': 1}}` is `val/loss`, as it is in JSON."""
-        if not _has_nested_dict(text):
-            return self._pairs.findall(text)
-        pairs, prefixes, start = [], [""], 0
-        for mark in (*_dict_marks(text), None):
-            end = mark.start() if mark else len(text)
-            for quoted, *rest in self._pairs.findall(text, start, end):
-                pairs.append((quoted and prefixes[-1] + quoted, *rest))
-            if mark and mark[0] != "}":
-                prefixes.append((prefixes[-1] + (f"{mark[1]}/" if mark[1] else ""))[:512])
-            elif len(prefixes) > 1:
-                prefixes.pop()
-            start = mark.end() if mark else end
-        return pairs
 
     def _captured(self, text: str) -> list[tuple[str, float]]:
         values: dict[int, tuple[str, float]] = {}  # by position, so two patterns count one once
@@ -228,11 +242,3 @@ class MetricExtractor:
             f"{self._where}: skipped {name}={number[:40]}, an ambiguous number; print it with "
             "a decimal point and no separator or suffix, as in 1234.5",
         )
-
-
-_is_ambiguous = re.compile(rf"\s*{numbers.NUMBER}(?:{numbers.AMBIGUOUS_TAIL})\s*").fullmatch
-
-
-def _is_among(pair: tuple[str, float], values: list[tuple[str, float]]) -> bool:
-    """The built-in forms read a whole number where a pattern may have cut it, so they win."""
-    return any(pair[0] == name for name, _ in values)

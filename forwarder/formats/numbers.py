@@ -33,8 +33,8 @@ def as_value(value: Any) -> float | None:
 
 def as_step(value: Any) -> int | None:
     """A step is a whole number, so epoch 0.5 is none."""
-    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 20:
-        value = int(value)
+    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 19:
+        return int(value)
     if type(value) is not int:
         number = as_value(value)
         if number is None or not number.is_integer():

@@ -3,7 +3,7 @@
 A batch's `data` is one MessagePack array: stamp, record, stamp, record, ... A stamp is
 `seconds << 32 | nanoseconds`, the eight bytes of a Forward EventTime. A pod's record ends with
 `"kubernetes": NaN`. No record holds any other NaN, and those bytes cannot occur inside text or
-numbers, so one `bytes.replace` both splices in the pod's metadata and makes Forward entries.
+numbers, so one split and join both splices in the pod's metadata and makes Forward entries.
 """
 
 import math
@@ -116,9 +116,11 @@ class LogBatch(msgspec.Struct):
                 for stamp, record in zip(items[::2], items[1::2], strict=True)
             )
         record_end = _POD_KEY + self.origin.packed_kubernetes
-        spliced = self.data.replace(_RECORD_END + _UINT64, record_end + _ENTRY_START)
-        start = _ARRAY_HEADER_SIZES.get(spliced[0], 1) + len(_UINT64)
-        return b"".join((_ENTRY_START, memoryview(spliced)[start : -len(_RECORD_END)], record_end))
+        entries = self.data.rsplit(_RECORD_END + _UINT64)  # the faster search in CPython
+        start = _ARRAY_HEADER_SIZES.get(self.data[0], 1) + len(_UINT64)
+        entries[0] = _ENTRY_START + entries[0][start:]
+        entries[-1] = entries[-1][: -len(_RECORD_END)] + record_end
+        return (record_end + _ENTRY_START).join(entries)
 
     def slice(self, start: int, stop: int) -> Self:
         items = _decode(self.data)[2 * start : 2 * stop]

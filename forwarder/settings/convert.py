@@ -1,6 +1,5 @@
 """Turns parsed YAML into `Settings`, collecting every problem instead of stopping at the first."""
 
-import difflib
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -28,6 +27,8 @@ _TYPE_WORDS = {
 
 
 def suggest(word: str, choices: Collection[str]) -> str:
+    import difflib
+
     if close := difflib.get_close_matches(word, choices, n=1):
         return f"did you mean `{close[0]}`?"
     return f"use one of: {', '.join(sorted(choices))}"

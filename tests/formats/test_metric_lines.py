@@ -143,3 +143,15 @@ def test_plain_lines_keep_their_own_time_or_get_increasing_ones():
         1638422847287210000,
     ]
     assert result.decoder.untimed == 2
+
+
+@pytest.mark.parametrize(
+    ("lines", "name"),
+    [
+        (["top1=1", "top5=2", "top1=3", "top5=4"], "top5"),
+        (["top 1=1", "top 5=2", "top 1=3", "top 5=4"], "top 5"),
+        ([f"{{'k{k}': {{'a': 0, 'top': {n}}}}}" for n, k in enumerate("1515", 1)], "k5/top"),
+    ],
+)
+def test_lines_that_differ_only_in_a_digit_of_the_name_are_told_apart(lines, name):
+    assert decode_lines(*lines, names=[name]).samples == [[name, 2, None], [name, 4, None]]
