@@ -91,6 +91,9 @@ class RayFollower:
 
     def _list(self) -> None:
         listing = self._folder.walk(is_ray_file)
+        if listing.files and not listing.files[0].path:
+            problem = f"{self._folder.location} is a file; name the folder that holds it"
+            listing = Listing(problems=[problem])
         self.listing = Listing([], listing.exists, listing.problems)
         for problem in listing.problems:
             self._context.warn("read_failed", problem)

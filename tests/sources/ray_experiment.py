@@ -1,7 +1,7 @@
 """A real Ray Tune experiment, run by Ray's own Python: ray_experiment.py STORAGE NAME TEMP.
 
 `whole` ends by itself, and writes Ray's view of each trial to STORAGE/../ray_view.json.
-`endless` runs until it is killed.
+`endless` runs until it is killed; run again, it is restored and ends.
 """
 
 import json
@@ -14,13 +14,14 @@ import ray
 from ray import tune
 
 storage, name, temp = Path(sys.argv[1]), sys.argv[2], sys.argv[3]
+restoring = tune.Tuner.can_restore(str(storage / name))
 
 
 def train(config):
     mode, first = config["mode"], 1
     if checkpoint := tune.get_checkpoint():
         first = int(Path(checkpoint.path, "step").read_text()) + 1
-    for step in range(first, 10_000 if mode == "endless" else 7):
+    for step in range(first, 10_000 if mode == "endless" and not restoring else 7):
         time.sleep(0.7)
         if step == 4 and (mode == "broken" or (mode == "retried" and first == 1)):
             raise ValueError(f"{mode} at step {step}")
@@ -36,7 +37,7 @@ def train(config):
 
 ray.init(num_cpus=2, include_dashboard=False, object_store_memory=80 << 20, _temp_dir=temp)
 modes = ["endless"] if name == "endless" else ["ok", "retried", "broken", "nan", "stopped"]
-results = tune.Tuner(
+tuner = tune.Tuner(
     train,
     param_space={"mode": tune.grid_search(modes), "opt": {"lr": tune.uniform(0.1, 0.9)}},
     tune_config=tune.TuneConfig(metric="val/acc", mode="max"),
@@ -49,7 +50,8 @@ results = tune.Tuner(
         ),
         verbose=0,
     ),
-).fit()
+)
+results = (tune.Tuner.restore(str(storage / name), train) if restoring else tuner).fit()
 view = {
     trial.trial_id: {
         "status": trial.status,

@@ -52,6 +52,11 @@ def test_an_experiment_that_appears_later_is_followed_until_its_driver_falls_sil
     wait_for(lambda: statuses_of(agent) == {"a": "UNKNOWN", "b": "SUCCEEDED"})
 
 
+def test_a_path_that_is_a_file_fails_with_the_remedy(forwarder):
+    agent = following(forwarder, next(RAY_CASES.glob("finished/demo/*/result.json")))
+    assert "name the folder that holds it" in agent.once(status=1).stderr
+
+
 def test_a_missing_path_fails_once_and_check(forwarder, tmp_path):
     agent = following(forwarder, tmp_path / "typo")
     assert "typo does not exist" in agent.once(status=1).stderr
@@ -125,7 +130,9 @@ def test_a_real_run_followed_live_ends_as_ray_says_it_did(forwarder, tmp_path, s
 
 @pytest.mark.real
 @pytest.mark.timeout(600)
-def test_a_real_driver_that_is_killed_leaves_its_trial_unknown(forwarder, tmp_path, start_ray):
+def test_a_real_driver_that_is_killed_leaves_its_trial_unknown_until_restored(
+    forwarder, tmp_path, start_ray
+):
     agent = following(forwarder, tmp_path / "results", stale_after="20s").start()
     driver = start_ray("endless")
     wait_for(agent.samples, timeout=300, what="the first results")
@@ -133,4 +140,12 @@ def test_a_real_driver_that_is_killed_leaves_its_trial_unknown(forwarder, tmp_pa
     driver.kill()
     wait_for(lambda: list(statuses_of(agent).values()) == ["UNKNOWN"], timeout=90)
     (results,) = tmp_path.glob("results/endless/*/result.json")
-    assert len(agent.samples()) == 2 * results.read_text().count("\n")
+    before = list(range(1, results.read_text().count("\n") + 1))
+
+    def steps():
+        return [sample["step"] for sample in agent.samples() if sample["name"] == "loss"]
+
+    assert steps() == before
+    assert start_ray("endless").wait(300) == 0
+    wait_for(lambda: list(statuses_of(agent).values()) == ["SUCCEEDED"])
+    wait_for(lambda: steps() == [*before, 1, 2, 3, 4, 5, 6], what="the restored trial's results")
