@@ -35,3 +35,8 @@ b bud --layers --pull-never --network host "${mounts[@]}" --build-arg BASE_IMAGE
 rm -f "$out.part"
 b push -q "$tag" "docker-archive:$out.part:$tag"
 mv "$out.part" "$out"
+
+# Earlier builds go. The layers that they share with this one stay.
+b images --format '{{.Name}}:{{.Tag}}' | grep "^${tag%:*}:" | grep -vxF "$tag" | while read -r old; do
+  b rmi "$old" >/dev/null
+done || true
