@@ -8,7 +8,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, takewhile
 from typing import TypeVar
 
 from forwarder.errors import ForwarderError, UsageError
@@ -26,6 +26,7 @@ _SECOND = 1_000_000
 _SLOT = 10  # microseconds for each value that has no time
 # Lines with no time bear the time of their reading, so an older time is a line's own.
 _LOADED_US = time.time_ns() // 1000
+_CLOCK_LEAD = 600 * _SECOND  # their times gain a microsecond with each line
 T = TypeVar("T")
 
 
@@ -191,11 +192,13 @@ class _Timeline:
 
     def claim(self, found: _Values) -> tuple[int, int]:
         """How many leading values keep their own times, and where the slots of the rest start."""
-        numbered = enumerate(_increasing(found), 1)
+        reading = range(_LOADED_US, time.time_ns() // 1000 + _CLOCK_LEAD)
+        own = sum(1 for _ in takewhile(lambda time_us: time_us not in reading, found.times))
+        # A line written during an earlier run could not be told from those with no time then.
+        numbered = enumerate(islice(_increasing(found), own), 1)
         timed = max((count for count, point in numbered if point in self._present), default=0)
         if (start := self._known_start(found.values[timed:])) is None:
-            while timed < len(found.times) and found.times[timed] < _LOADED_US:
-                timed += 1
+            timed = own
             start = self._known_start(found.values[timed:])
         if start is None:
             start = max(int(time.time()), self._end // _SECOND) * _SECOND + _SECOND + _SLOT

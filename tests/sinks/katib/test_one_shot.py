@@ -46,6 +46,13 @@ def test_lines_with_no_time_are_not_repeated_even_as_the_file_grows(katib):
     assert katib.values("t", "loss") == ["1", "1", "2", "2", "1"]
 
 
+def test_a_run_that_reads_at_the_times_of_the_last_ones_rows_repeats_nothing(katib):
+    report(katib, untimed([1.0] * 30), untimed=True)
+    first_row = round(katib.rows("t")[0][0].timestamp() * 1e6) * 1000
+    assert report(katib, batch([1.0] * 30, start=first_row + 5000, gap=1000), untimed=True) == 0
+    assert report(katib, batch([1.0] * 31, start=first_row + 5000, gap=1000), untimed=True) == 1
+
+
 def test_a_line_that_was_half_written_gets_its_whole_value_later(katib):
     report(katib, untimed([0.5, 0.0]), untimed=True)
     assert report(katib, untimed([0.5, 0.95]), untimed=True) == 1
