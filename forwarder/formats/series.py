@@ -15,6 +15,7 @@ LABEL_NAMES = (
     "training_job",
     "trial",
     "experiment",
+    "file",
 )
 MAX_NAME_LENGTH = 1024
 
@@ -29,5 +30,6 @@ def origin_labels(origin: Origin) -> dict[str, str]:
         origin.training_job,
         origin.trial,
         origin.experiment,
+        None if pod or origin.run else origin.path,  # nothing else tells a source's files apart
     )
     return {label: value for label, value in zip(LABEL_NAMES[1:], values, strict=True) if value}

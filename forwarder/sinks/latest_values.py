@@ -66,10 +66,16 @@ class _Run(msgspec.Struct, omit_defaults=True):
 def _identify(origin: Origin) -> tuple[str, str]:
     """A run's key and owner. A pod's job and trial may be learnt late, so they are in neither."""
     pod, run = origin.pod, origin.run or ""
-    place = (pod.namespace, pod.name, pod.container) if pod else ("", "", "")
+    file = "" if run else origin.path or ""
+    place = (pod.namespace, pod.name, pod.container) if pod else (file,)
     experiment = origin.experiment if run or not pod else None
     key = orjson.dumps((origin.source, run, *place, experiment or "")).decode()
-    return key, f"pod {pod.namespace}/{pod.name}" if pod else f"run {origin.source}/{run or '.'}"
+    return (
+        key,
+        f"pod {pod.namespace}/{pod.name}"
+        if pod
+        else f"{run or file or 'the output'} of source {origin.source}",
+    )
 
 
 class LatestValuesSink(Sink[SinkConfig, MetricBatch]):

@@ -121,6 +121,13 @@ def test_one_pod_name_is_one_series_whatever_its_uid_and_whenever_its_job_is_lea
     assert (labels["training_job"], value) == ("bert", 3)
 
 
+def test_the_files_of_one_source_have_a_series_and_a_cap_each(agent):
+    agent.restart(max_series_per_pod=1)
+    for path in ("/a.log", "/b.log"):
+        agent.report(Origin(source="notes", path=path), loss=1)
+    assert agent.shown("file") == ["/a.log", "/b.log"]
+
+
 def test_series_outlive_their_container_and_then_expire(agent):
     agent.report(pod_origin("a"), loss=1)
     agent.report(replace(pod_origin("a"), run="train"), loss=1)

@@ -1,13 +1,11 @@
 """Turns a batch into LogEntry messages, as bytes.
 
-Protobuf takes a message's fields in any order, and takes varints that are longer than they need
-be. So all that neighbouring entries share is one cached prefix, and nanoseconds have a fixed width.
+Protobuf takes a message's fields in any order, so an entry is its columns' bytes, joined.
 """
 
 import socket
 import time
-from collections.abc import Iterator, Sequence
-from operator import itemgetter
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import orjson
@@ -22,9 +20,10 @@ from forwarder.formats.protobuf_fields import (
 from forwarder.formats.severity import ALARMING
 from forwarder.formats.times import SECOND
 from forwarder.model import SEVERITIES, LogBatch, Origin, Payload, Severity
-from forwarder.model.logs import MOVED
+from forwarder.model.logs import MOVED, from_stamp, to_stamp
 from forwarder.plugin import Context
 from forwarder.sinks.cloud_logging import resources
+from forwarder.sinks.cloud_logging.columns import Columns, read_columns, timestamp_fields
 from forwarder.sinks.cloud_logging.json_payload import encode_object, encode_objects
 from forwarder.sinks.cloud_logging.place import Place
 from forwarder.sinks.cloud_logging.resources import Resource
@@ -44,15 +43,10 @@ MAX_ENTRY_SIZE = 250_000  # the limit is 256 KiB, by a measure that Google calls
 _SPLIT_FIELDS_SIZE = 128
 _MAX_AHEAD_NS = 23 * 3600 * SECOND  # the service refuses what is over a day ahead
 _DEFAULT_RETENTION_NS = 30 * 86400 * SECOND
-_TEXT_PAYLOAD, _INSERT_ID, _JSON_PAYLOAD, _TIMESTAMP = 3, 4, 6, 9
+_TEXT_PAYLOAD, _INSERT_ID, _JSON_PAYLOAD = 3, 4, 6
 _SEVERITY, _LOG_NAME, _SPLIT = 10, 12, 35
 _TEXT_STARTS = Memo(lambda size: field_start(_TEXT_PAYLOAD, size))
 _JSON_STARTS = Memo(lambda size: field_start(_JSON_PAYLOAD, size))
-_FOURTEEN_BITS = [bytes((n & 0x7F | 0x80, n >> 7 | 0x80)) for n in range(1 << 14)]
-_TOP_BITS = [bytes((n,)) for n in range(4)]
-
-
-Record = tuple[int, Severity, str | None, Payload]
 
 
 class Entries(NamedTuple):
@@ -61,13 +55,6 @@ class Entries(NamedTuple):
     encoded: list[bytes]
     records: list[int] | range  # the index in the batch of each entry's record
     resource: Resource | None
-
-
-class _Columns(NamedTuple):
-    times: list[int]
-    severities: list[Severity]
-    payloads: list[Payload]
-    fields: list[bytes]  # the insert ID, and what was lifted
 
 
 class EntryEncoder:
@@ -81,24 +68,28 @@ class EntryEncoder:
         self._containers = Memo(self._container, 256)
 
     def encode(self, batch: LogBatch) -> Entries:
-        origin, payloads = batch.origin, batch.payloads()
+        origin, columns = batch.origin, read_columns(batch)
         if origin.pod:
             resource = self._containers[orjson.dumps(origin.kubernetes), self._node_name]
-            return self._encode_records(payloads, batch.first, resource, None, origin)
+            return self._encode_records(columns, batch.first, resource, None, origin)
         node = resources.node_resource(self._place, origin, self._node_name)
         senders = [
             self._take_sender(payload, flags)
-            for (_, _, _, payload), flags in zip(payloads, batch.flags, strict=True)
+            for payload, flags in zip(columns.payloads, batch.flags, strict=True)
         ]
         log_id = origin.tag or origin.source
         if not any(senders):
-            return self._encode_records(payloads, batch.first, node, log_id, origin)
+            return self._encode_records(columns, batch.first, node, log_id, origin)
         encoded: list[bytes] = []
         records: list[int] = []
         for index, sender in enumerate(senders):
             resource = sender or node
             pieces = self._encode_records(
-                [payloads[index]], batch.first + index, resource, None if sender else log_id, origin
+                columns.row(index),
+                batch.first + index,
+                resource,
+                None if sender else log_id,
+                origin,
             ).encoded
             encoded += [piece + resource.for_entry for piece in pieces]
             records += [index] * len(pieces)
@@ -108,8 +99,8 @@ class EntryEncoder:
         """An entry for a dry run."""
         origin = Origin(source=self._context.name)
         resource = resources.node_resource(self._place, origin, self._node_name)
-        record = time.time_ns(), SEVERITIES[0], None, "forwarder check"
-        entries = self._encode_records([record], 0, resource, "stdout", origin)
+        record = Columns([to_stamp(time.time_ns())], ["DEFAULT"], [None], ["forwarder check"])
+        entries = self._encode_records(record, 0, resource, "stdout", origin)
         return entries.encoded[0] + resource.for_entry
 
     def _take_sender(self, payload: Payload, flags: int) -> Resource | None:
@@ -138,83 +129,56 @@ class EntryEncoder:
         return log_name + integer_field(_SEVERITY, 100 * SEVERITIES.index(key[1]))
 
     def _encode_records(
-        self,
-        records: Sequence[Record],
-        first: int,
-        resource: Resource,
-        log_id: str | None,
-        origin: Origin,
+        self, columns: Columns, first: int, resource: Resource, log_id: str | None, origin: Origin
     ) -> Entries:
         """The hot path. Without `log_id`, the log is named after each record's stream."""
+        stamps, severities, streams, payloads = columns
         id_field = field_start(_INSERT_ID, len(self._id_format % first)) + self._id_format
-        columns = _Columns(
-            times=list(map(itemgetter(0), records)),
-            severities=list(map(itemgetter(1), records)),
-            payloads=list(map(itemgetter(3), records)),
-            fields=list(map(id_field.__mod__, range(first, first + len(records)))),
-        )
-        objects = [payload for payload in columns.payloads if type(payload) is dict]
-        own_ids = self._lift(columns, objects, resource, origin) if objects else {}
-        structs = iter(encode_objects(objects))
-        encoded: list[bytes] = []
-        add, join, bits, top_bits = encoded.append, b"".join, _FOURTEEN_BITS, _TOP_BITS
-        text_starts, json_starts, second_start = _TEXT_STARTS, _JSON_STARTS, -SECOND
-        prefixes: dict[str | None, dict[str, bytes]] = {}
+        fields = [id_field % number for number in range(first, first + len(stamps))]
+        objects = [payload for payload in payloads if type(payload) is dict]
+        own_ids = self._lift(columns, special_keys_in(objects), fields, resource, origin)
+        starts, data = _payload_fields(payloads, objects)
+        names = Memo(lambda key: self._log_and_severity[log_id or key[0] or origin.source, key[1]])
+        heads = map(names.__getitem__, zip(streams, severities, strict=True))
+        rows = zip(heads, *timestamp_fields(stamps), fields, starts, data, strict=True)
+        whole = list(map(b"".join, rows))
         room = MAX_ENTRY_SIZE - len(resource.for_entry)
-        counts: dict[int, int] = {}
-        streams = map(itemgetter(2), records)
-        for stream, time_ns, severity, payload, fields in zip(streams, *columns, strict=True):
-            nanos = time_ns - second_start
-            if not 0 <= nanos < SECOND:
-                second, nanos = divmod(time_ns, SECOND)
-                second_start, prefixes = time_ns - nanos, {}
-            try:
-                prefix = prefixes[stream][severity]
-            except KeyError:
-                prefix = self._log_and_severity[log_id or stream or origin.source, severity]
-                prefix = prefixes.setdefault(stream, {})[severity] = prefix + _TIME_STARTS[second]
-            if type(payload) is str:
-                data = payload.encode()
-                start = text_starts[len(data)]
-            else:
-                data = next(structs)
-                start = json_starts[len(data)]
-            low, middle, top = (
-                bits[nanos & 0x3FFF],
-                bits[nanos >> 14 & 0x3FFF],
-                top_bits[nanos >> 28],
-            )
-            entry = join((prefix, low, middle, top, fields, start, data))
-            if len(entry) <= room:
-                add(entry)
-            else:
-                index = len(encoded) - sum(counts.values()) + len(counts)
-                head, uid = entry[: -len(start) - len(data)], self._id_format % (first + index)
-                pieces = list(_split_entry(head, payload, own_ids.get(index, uid), uid, room))
-                counts[index] = len(pieces)
-                encoded += pieces
-        owners: list[int] | range = range(len(records))
-        if counts:
-            owners = [index for index in owners for _ in range(counts.get(index, 1))]
-        return Entries(encoded, owners, resource)
+        if max(map(len, whole), default=0) <= room:
+            return Entries(whole, range(len(whole)), resource)
+        encoded: list[bytes] = []
+        records: list[int] = []
+        for index, entry in enumerate(whole):
+            pieces = [entry]
+            if len(entry) > room:
+                head = entry[: -len(starts[index]) - len(data[index])]
+                uid = self._id_format % (first + index)
+                pieces = [*_split_entry(head, payloads[index], own_ids.get(index, uid), uid, room)]
+            encoded += pieces
+            records += [index] * len(pieces)
+        return Entries(encoded, records, resource)
 
     def _lift(
-        self, columns: _Columns, objects: list[dict[str, Any]], resource: Resource, origin: Origin
+        self,
+        columns: Columns,
+        keys: set[str],
+        fields: list[bytes],
+        resource: Resource,
+        origin: Origin,
     ) -> dict[int, bytes]:
-        """Moves special fields from the payloads to the other columns. Returns lifted IDs."""
-        keys = special_keys_in(objects)
+        """Moves special `keys` from the payloads to the stamps and `fields`. Returns lifted IDs."""
         has_time, has_severity, has_fields = (
             not keys.isdisjoint(group) for group in (TIME_KEYS, SEVERITY_KEYS, FIELD_KEYS)
         )
         own_ids, now_ns = {}, time.time_ns()
-        times, severities, payloads, fields = columns
+        stamps, severities, _, payloads = columns
         for index, payload in enumerate(payloads if keys else ()):
             if isinstance(payload, str) or keys.isdisjoint(payload):
                 continue
-            if has_time and (own := lift_time(payload, max(times[index], now_ns) + _MAX_AHEAD_NS)):
-                if own < times[index] - _DEFAULT_RETENTION_NS:
+            read_ns = from_stamp(stamps[index])
+            if has_time and (own_ns := lift_time(payload, max(read_ns, now_ns) + _MAX_AHEAD_NS)):
+                if own_ns < read_ns - _DEFAULT_RETENTION_NS:
                     self._warn_of_old_times(origin)
-                times[index] = own
+                stamps[index] = to_stamp(own_ns)
             if has_severity:
                 drop_severity(payload, severities[index])
             if has_fields:
@@ -235,13 +199,20 @@ class EntryEncoder:
         )
 
 
-def _time_start(second: int) -> bytes:
-    """A timestamp, up to the five bytes of its nanoseconds."""
-    start = integer_field(1, second) + b"\x10"
-    return field_start(_TIMESTAMP, len(start) + 5) + start
-
-
-_TIME_STARTS = Memo(_time_start, 256)
+def _payload_fields(
+    payloads: list[Any], objects: list[dict[str, Any]]
+) -> tuple[list[bytes], list[bytes]]:
+    """Each payload's start, and its bytes. `objects` are the payloads that are not text."""
+    if len(objects) in (0, len(payloads)):
+        data = encode_objects(objects) if objects else list(map(str.encode, payloads))
+        starts = _JSON_STARTS if objects else _TEXT_STARTS
+        return list(map(starts.__getitem__, map(len, data))), data
+    structs = iter(encode_objects(objects))
+    data = [payload.encode() if type(payload) is str else next(structs) for payload in payloads]
+    return [
+        (_TEXT_STARTS if type(payload) is str else _JSON_STARTS)[len(each)]
+        for payload, each in zip(payloads, data, strict=True)
+    ], data
 
 
 def _split_entry(

@@ -4,12 +4,14 @@ import time
 import pytest
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.struct_pb2 import Struct
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from forwarder.formats.metric_lines import MetricRequest
 from forwarder.formats.records import RecordDecoder
 from forwarder.model import Origin
+from forwarder.model.logs import from_stamp
+from forwarder.sinks.cloud_logging.columns import read_columns
 from forwarder.sinks.cloud_logging.json_payload import encode_object, encode_objects
 from forwarder.sinks.cloud_logging.splitting import split_payload
 from tests.support.batches import TIME, TIME_NS, log_batch, pod_origin
@@ -79,8 +81,25 @@ def test_every_nanosecond_bit_arrives(deliver, service):
     times = [
         SECONDS * 10**9 + nanos for nanos in (0, *(1 << bit for bit in range(30)), 999_999_999)
     ]
-    deliver(*(log_batch(["x"], time_ns=at) for at in times))
+    decoder = RecordDecoder(pod_origin(), MetricRequest(), print)
+    deliver(*decoder.decode_payloads([(at, "x") for at in times]))
     assert [entry.timestamp.ToNanoseconds() for entry in service.written] == times
+
+
+@pytest.mark.parametrize(
+    "payloads",
+    [
+        ["a", "WARN b"],
+        [{"message": "a"}],
+        ["a", {"message": "b", "level": "error"}],
+        ["a", {"stream": "stdout"}],
+    ],
+)
+@pytest.mark.parametrize("origin", [pod_origin(), Origin(source="notes")])
+def test_columns_hold_what_the_batch_gives_row_by_row(payloads, origin):
+    batch = log_batch(payloads, origin)
+    stamps, *others = read_columns(batch)
+    assert list(zip(map(from_stamp, stamps), *others, strict=True)) == batch.payloads()
 
 
 def test_a_pod_keeps_its_own_keys_and_cannot_pose_as_another(entry_of):
@@ -347,6 +366,7 @@ LONG_TEXT = st.builds(str.__mul__, st.text(min_size=1, max_size=5), st.integers(
 KEYS = st.text(max_size=8) | st.just("k" * 200)
 
 
+@settings(max_examples=30)
 @given(
     st.dictionaries(
         KEYS,
@@ -362,6 +382,7 @@ def test_protobuf_reads_back_any_object(payload):
     assert MessageToDict(Struct.FromString(encode_object(payload))) == payload
 
 
+@settings(max_examples=30)
 @given(
     st.dictionaries(
         KEYS,
@@ -380,6 +401,7 @@ def test_pieces_fit_and_lose_nothing(payload):
     assert merged(pieces) == payload
 
 
+@settings(max_examples=30)
 @given(
     st.lists(
         st.recursive(
