@@ -51,6 +51,13 @@ def death_record(
     return _time(ended), {"severity": "ERROR", "message": message, **facts}
 
 
+def real_restarts(status: Container) -> int:
+    """When the kubelet loses sight of an evicted container, it counts a restart that never was."""
+    last = status.exits.get(status.restarts)
+    is_made_up = last is not None and last.reason == _STATUS_LOST and not last.container_id
+    return max(0, status.restarts - is_made_up)
+
+
 def _cause(cluster: Cluster, pod: Pod, status: Container, instance: int) -> tuple[str, str]:
     """The reason and Kubernetes' own words. No reason means a clean or a requested end."""
     ended = status.exits.get(instance)
@@ -71,7 +78,7 @@ def _cause(cluster: Cluster, pod: Pod, status: Container, instance: int) -> tupl
 
 
 def _was_told_to_stop(pod: Pod, status: Container, instance: int) -> bool:
-    if status.sidecar and instance >= status.restarts and _main_work_is_over(pod):
+    if status.sidecar and instance >= real_restarts(status) and _main_work_is_over(pod):
         return True
     return (pod.terminating or pod.deleted) and _ended_with_pod(pod, status, instance)
 
@@ -79,7 +86,9 @@ def _was_told_to_stop(pod: Pod, status: Container, instance: int) -> bool:
 def _ended_with_pod(pod: Pod, status: Container, instance: int) -> bool:
     """As against before it, which matters when a log is read late."""
     ended = status.exits.get(instance)
-    if instance < status.restarts or (status.init and not status.sidecar and not _failed(ended)):
+    if instance < real_restarts(status) or (
+        status.init and not status.sidecar and not _failed(ended)
+    ):
         return False
     # The kubelet's eviction can come before a deletion. Both times are cut to whole seconds.
     if ended and ended.finished_ns and not pod.reason:
@@ -106,7 +115,7 @@ def _time(ended: Exit | None) -> int:
 
 def _peak(cluster: Cluster, pod: Pod, status: Container, instance: int) -> int | None:
     ended = status.exits.get(instance)
-    container_id = ended.container_id if ended else status.id
+    container_id = (ended and ended.container_id) or status.id
     peak = cluster.memory_peaks.get((pod.uid, container_id), 0) if container_id else 0
     # A container's cgroup goes with it, but the pod's stays long enough to show the last spike.
     if len(pod.containers) == 1 and (instance == 0 or (ended and ended.reason == OOM_KILLED)):

@@ -132,6 +132,15 @@ def test_a_drain_or_a_preemption_is_no_routine_deletion(disruption, reason):
     assert record(dead)["reason"] == reason
 
 
+@pytest.mark.parametrize(
+    "first", [Exit(code=0, container_id="c0"), Exit(code=137, reason="ContainerStatusUnknown")]
+)
+def test_an_eviction_is_told_though_the_kubelet_made_up_a_restart(first):
+    exits = {0: first, 1: Exit(code=137, reason="ContainerStatusUnknown")}
+    dead = pod(Container(name="main", restarts=1, exits=exits), reason="Evicted")
+    assert record(dead)["reason"] == "Evicted"
+
+
 def test_without_a_request_it_counts_the_trials_that_shared_the_node():
     found = record(
         pod(container(**OOM)),

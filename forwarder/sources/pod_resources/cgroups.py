@@ -39,6 +39,14 @@ class Cgroups:
     def has_pods(self) -> bool:
         return bool(self._kubepods.get("memory"))
 
+    @property
+    def has_every_controller(self) -> bool:
+        return all(self._kubepods.values())
+
+    def is_whole(self, folders: dict[str, str]) -> bool:
+        """Under v1, a cgroup is made one controller at a time."""
+        return bool(folders) and (self.is_v2 or len(folders) == len(_V1_CONTROLLERS))
+
     def search(self) -> None:
         """Looks for the kubelet's subtree, which `--cgroup-root` or kind can put anywhere."""
         if self.is_v2:

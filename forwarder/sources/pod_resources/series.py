@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from prometheus_client import Metric
 
 from forwarder.kube import training
+from forwarder.kube.deaths import real_restarts
 from forwarder.kube.pods import Container, Pod
 from forwarder.sources.pod_resources.gpus import GpuUse
 from forwarder.sources.pod_resources.silence import LastOutput
@@ -107,7 +108,7 @@ def _totals(status: Container, usage: ContainerUsage) -> Values:
     """What is still true, and worth a look, after the container has ended."""
     reading = usage.reading
     return {
-        "restarts_total": status.restarts,
+        "restarts_total": real_restarts(status),
         "cpu_usage_seconds_total": reading.cpu_seconds,
         "cpu_periods_total": reading.cpu_periods,
         "cpu_throttled_periods_total": reading.throttled_periods,

@@ -88,7 +88,8 @@ class Tracker:
             or everything
             or now - usage.read_at >= _READ_EVERY
         ]
-        if self._cgroup_search.look_for({usage.pod.uid for usage in self.unseen()}, now):
+        lacking = self.unseen() if self._cgroups.has_every_controller else live
+        if self._cgroup_search.look_for({usage.pod.uid for usage in lacking}, now):
             due = live
         for usage in due:
             usage.read(self._cgroups, now)

@@ -31,7 +31,7 @@ class ContainerUsage:
     def read(self, cgroups: Cgroups, pod: Pod, status: Container) -> None:
         if status.id != self.id:
             self.id, self.folders, self.reading = status.id, {}, Reading()
-        if status.running and status.id and not self.folders:
+        if status.running and status.id and not cgroups.is_whole(self.folders):
             self.folders = cgroups.container_folders(pod, status.id)
         reading = cgroups.read(self.folders) if status.running and self.folders else None
         self.is_alive = reading is not None

@@ -48,6 +48,17 @@ def test_every_cgroup_layout_and_qos_class_gives_the_same_figures(node):
         }
 
 
+@pytest.mark.parametrize("node", [(1, "cgroupfs")], indirect=True)
+def test_a_controller_that_appears_late_is_picked_up(node):
+    node.add_pod("first")
+    blkio, aside = node.files.cgroups / "blkio", node.files.cgroups / "aside"
+    blkio.rename(aside)
+    node.start().reaches("first", cpu_usage_seconds_total=12.5, disk_read_bytes_total=None)
+    aside.rename(blkio)
+    node.add_pod("second")
+    node.reaches("first", disk_read_bytes_total=1024)
+
+
 def test_series_name_the_job_the_trial_and_the_replica(node):
     job = node.api.put(make_object("kubeflow.org/v1", "TFJob", "mnist"))
     labels = {
