@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
+import msgspec
+
 from forwarder.formats import forward_values as values
 from forwarder.formats.forward import GZIP_WBITS, ProtocolError
 from forwarder.formats.forward_values import Bytes, EventTime
@@ -16,14 +18,15 @@ from forwarder.model import Payload
 MAX_EXPANSION = 8  # times the frame limit
 _BLOCK = 1 << 16
 _MAX_UNREADABLE = 1000  # in one frame; past that it is noise, not a few bad records
-_GROUP_MARKERS = (0xFFFFFFFE, 0xFFFFFFFF)  # seconds; Fluent Bit puts them around grouped records
+# Fluent Bit puts entries with the last two seconds of all around grouped records.
+_GROUP_MARKERS = range(0xFFFFFFFE * SECOND, 2**32 * SECOND)
 
 
 class TooLarge(ProtocolError):
     """Sending it again cannot help."""
 
 
-class Entry(NamedTuple):
+class Entry(msgspec.Struct, gc=False):
     time_ns: int | None  # None: the sender gave none that can be used
     payload: Payload
     size: int
@@ -37,6 +40,8 @@ Entries = Iterator[Entry | Unreadable]
 
 
 def entry(time: Any, record: Any, size: int, metadata: Any = None) -> Entry:
+    if type(time) is EventTime and type(record) is dict and not metadata:
+        return Entry(time.time_ns or None, record, size)
     if isinstance(time, list) and len(time) == 2:
         time, metadata = time
     if isinstance(record, bytes):
@@ -61,6 +66,8 @@ def _time_ns(time: Any) -> int | None:
         time = time.timestamp()
     if not isinstance(time, int | float) or isinstance(time, bool) or not 0 < time < 2**32:
         return None
+    if isinstance(time, int):
+        return time * SECOND
     fraction, seconds = math.modf(time)
     return int(seconds) * SECOND + round(fraction * 1e6) * 1000  # a float holds microseconds
 
@@ -74,36 +81,39 @@ def from_pair(pair: Any, size: int) -> Entry | Unreadable:
 def read_entries(body: memoryview, compression: Any, limit: int) -> Entries:
     """From concatenated entries. A body that cannot be expanded is refused before any of them."""
     if compression in (None, "text"):
-        return _decode_all(_split([body], limit))
+        return _records(_split([body], limit))
     if compression == "gzip":
         for _ in _gunzip(body, MAX_EXPANSION * limit):
             pass
-        return _decode_all(_split(_gunzip(body, MAX_EXPANSION * limit), limit))
+        return _records(_split(_gunzip(body, MAX_EXPANSION * limit), limit))
     if compression == "zstd":
-        return _decode_all(_split([_unzstd(body, limit)], limit))
+        return _records(_split([_unzstd(body, limit)], limit))
     raise ProtocolError(f"its compression, {str(compression)[:20]!r}, is unknown; use gzip")
 
 
-def _decode_all(encoded: Iterator[Bytes]) -> Entries:
+def _records(entries: Entries) -> Entries:
     unreadable = 0
     try:
-        for value in encoded:
-            try:
-                item = from_pair(values.decode(value), len(value))
-            except ValueError as error:
-                item = Unreadable(str(error))
+        for item in entries:
             if isinstance(item, Unreadable):
                 unreadable += 1
                 if unreadable > _MAX_UNREADABLE:
                     raise ProtocolError("too many records cannot be read")
-            elif item.time_ns and item.time_ns // SECOND in _GROUP_MARKERS:
+            elif item.time_ns and item.time_ns in _GROUP_MARKERS:
                 continue
             yield item
     except ProtocolError as error:
         yield Unreadable(f"{error}, so the rest of its chunk is skipped")
 
 
-def _split(blocks: Iterable[Bytes], limit: int) -> Iterator[Bytes]:
+def _decode(value: Bytes) -> Entry | Unreadable:
+    try:
+        return from_pair(values.decode(value), len(value))
+    except ValueError as error:
+        return Unreadable(str(error))
+
+
+def _split(blocks: Iterable[Bytes], limit: int) -> Entries:
     held = bytearray()
     at, pending = 0, 1
     for block in blocks:
@@ -111,12 +121,16 @@ def _split(blocks: Iterable[Bytes], limit: int) -> Iterator[Bytes]:
             held += block
         data, start = held or block, 0
         while start < len(data):
+            if at == start:
+                for pair, size in values.leading(data, start):
+                    yield from_pair(pair, size)
+                    at = start = start + size
             at, pending = values.skip(data, at, pending)
             if at - start + pending > limit:
                 raise ProtocolError("a record is larger than `max_frame_size`, or is damaged")
             if pending or at > len(data):
                 break
-            yield data[start:at]
+            yield _decode(data[start:at])
             start, pending = at, 1
         if data is held:
             del held[:start]

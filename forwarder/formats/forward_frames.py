@@ -7,6 +7,7 @@ cannot be trusted, and the reader must be dropped.
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import msgpack
@@ -29,6 +30,7 @@ _MAX_CHUNK_ID = 1024
 _MAX_GREETING = 4096
 _MAX_ITEMS = 6  # of a PING, the longest message
 _HEARTBEAT = 0xC0
+_PLAIN_TIMES = (int, float, values.EventTime)
 _TIME_WITH_METADATA = b"\x92\xd7\x00"  # [EventTime, {...}], as against a list of two entries
 _JSON_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+(")?|[\[\]{}]', re.DOTALL)
 _NOT_A_FRAME = "it sent something that is not a Forward frame"
@@ -47,6 +49,7 @@ class FrameReader:
         self._is_json: bool | None = None
         self._ends: list[int] = []  # of the header and of each whole item of the frame so far
         self._at = self._pending = 0
+        self._ahead: Iterator[tuple[Any, int]] = iter(())  # decodes from the buffer's start
 
     @property
     def buffered(self) -> int:
@@ -70,8 +73,24 @@ class FrameReader:
             self._is_json = self._buffer[0] == ord("[")
         if self._is_json:
             return self._json_frame()
+        if not self._ends and (frame := self._plain_message()):
+            return frame
         items = self._items(self._limit)
         return None if items is None else self._packed_frame(items)
+
+    def _plain_message(self) -> Frame | None:
+        """The fast path for fluent-logger, which writes a frame for each record."""
+        if (found := next(self._ahead, None)) is None:
+            self._ahead = values.leading(self._buffer)
+            found = next(self._ahead, (None, 0))
+        message, size = found
+        if type(message) is list and len(message) == 3 and size <= self._limit:
+            tag, time, record = message
+            if type(time) in _PLAIN_TIMES and type(tag) is str and len(tag) <= MAX_TAG_LENGTH // 4:
+                del self._buffer[:size]
+                return Frame(tag, iter([entry(time, record, size)]), b"")
+        self._ahead = iter(())
+        return None
 
     def _items(self, limit: int) -> list[memoryview] | None:
         buffer, ends = self._buffer, self._ends

@@ -5,7 +5,8 @@ bytes arrive, and one record that cannot be decoded does not hide the next.
 """
 
 import base64
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import msgpack
@@ -18,6 +19,12 @@ Bytes = bytes | bytearray | memoryview
 MAX_VALUES = 1_000_000  # in one record, since a byte on the wire can be 70 in memory
 _CONTAINER_COST = 4
 _NEEDS_NO_COUNT = MAX_VALUES // (_CONTAINER_COST + 1)
+# The library works on this many bytes at a time, so what it builds or wastes stays small.
+_WINDOW = 1 << 14
+_ORDINARY_ARRAY = 1024  # it makes room for an array's items before it has seen them
+_MANY = 16
+_BY_HAND = 256  # bytes, after a value that the library could not pass
+_LIBRARY_ERRORS = (ValueError, TypeError, OverflowError, msgpack.UnpackException)
 
 # By first byte: the value's size without its children, and how many children follow.
 _FIXED: dict[int, tuple[int, int]] = {
@@ -53,7 +60,26 @@ class EventTime:
 def skip(data: Bytes, at: int, pending: int = 1) -> tuple[int, int]:
     """Passes over `pending` values as far as `data` goes. Returns where to resume, and how many
     are left. They are whole once none is left and that place is not past the end."""
-    end = len(data)
+    while True:
+        if pending > _MANY:
+            at, pending = _skip_whole(data, at, pending)
+        start = at
+        at, pending = _skip_by_hand(data, at, pending, min(len(data), at + _BY_HAND))
+        if at == start or not pending:
+            return at, pending
+
+
+def _skip_whole(data: Bytes, start: int, pending: int) -> tuple[int, int]:
+    unpacker, passed = msgpack.Unpacker(max_buffer_size=_WINDOW), 0
+    unpacker.feed(data[start : start + _WINDOW])
+    with suppress(*_LIBRARY_ERRORS):
+        while pending:
+            unpacker.skip()
+            passed, pending = unpacker.tell(), pending - 1
+    return start + passed, pending
+
+
+def _skip_by_hand(data: Bytes, at: int, pending: int, end: int) -> tuple[int, int]:
     while pending and at < end:
         if shape := _SHAPES[data[at]]:
             size, children = shape
@@ -81,6 +107,18 @@ def is_string(first: int) -> bool:
 def header_size(first: int) -> int:
     """Of an array or a string."""
     return _SIZED[first][1] if first in _SIZED else 1
+
+
+def leading(data: Bytes, start: int = 0) -> Iterator[tuple[Any, int]]:
+    """The fast path: values and their sizes, as far as they are whole, small and ordinary."""
+    unpacker = msgpack.Unpacker(max_buffer_size=_WINDOW, max_array_len=_ORDINARY_ARRAY, **_OPTIONS)
+    unpacker.feed(data[start : start + _WINDOW])
+    before = 0
+    with suppress(*_LIBRARY_ERRORS):
+        for value in unpacker:
+            end = unpacker.tell()
+            yield value, end - before
+            before = end
 
 
 def decode(value: Bytes) -> Any:
@@ -132,14 +170,7 @@ def _key_text(key: list[Any] | dict[Any, Any]) -> str:
 
 
 def _unpack(value: Bytes, **options: int | Callable[[Any], Any]) -> Any:
-    return msgpack.unpackb(
-        value,
-        strict_map_key=False,
-        unicode_errors="replace",
-        ext_hook=_extension,
-        timestamp=3,
-        **options,
-    )
+    return msgpack.unpackb(value, **_OPTIONS, **options)
 
 
 def _extension(code: int, data: bytes) -> EventTime | str:
@@ -147,3 +178,11 @@ def _extension(code: int, data: bytes) -> EventTime | str:
         stamp = int.from_bytes(data)
         return EventTime((stamp >> 32) * SECOND + (stamp & 0xFFFFFFFF))
     return base64.b64encode(data).decode()
+
+
+_OPTIONS: dict[str, Any] = {
+    "strict_map_key": False,
+    "unicode_errors": "replace",
+    "ext_hook": _extension,
+    "timestamp": 3,
+}

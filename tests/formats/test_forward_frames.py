@@ -131,6 +131,19 @@ def test_a_value_ends_where_the_library_ends_it(value):
     assert forward_values.skip(packed + b"\xc1", 0) == (len(packed), 0)
 
 
+@pytest.mark.parametrize("mode", ["forward", "metadata", "packed", "gzip", "message"])
+def test_odd_and_large_records_keep_their_place_among_thousands_of_ordinary_ones(mode):
+    odd = [{"long": "x" * 40_000}, {"wide": [1] * 3000}, {"deep": [[[[{"a": [None]}]]]] * 20}]
+    entries = [(n + 1, odd[n % 3] if n % 500 == 7 else {"n": n}) for n in range(4000)]
+    data, expected = stream_of([(mode, "t", entries, False)])
+    assert read(data) == read(data, range(0, len(data), 4099)) == expected
+
+
+def test_a_small_frame_limit_holds_for_a_single_record():
+    with pytest.raises(TooLarge):
+        read(pack(["t", 1, {"m": "x" * 2000}]), limit=1024)
+
+
 def test_json_frames_are_read_byte_by_byte_and_acked_in_json():
     first = json.dumps(["a", 5.25, {"m": 'x]"\\'}, {"chunk": "id"}])
     data = (first + "\n" + json.dumps(["b", [[6, {"n": [2**70]}], [7, {}]]])).encode()
