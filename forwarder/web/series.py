@@ -11,6 +11,7 @@ from forwarder.errors import describe
 from forwarder.plugin.component import Component
 from forwarder.plugin.runtime import Runtime
 from forwarder.telemetry import Stats
+from forwarder.web.roles import Roles, role_and_name
 
 log = logging.getLogger("forwarder")
 
@@ -21,6 +22,7 @@ _SOURCE_LOSSES = {
     "file": ("unreadable", "rotated_away", "deleted_unread"),
     "tfevents": ("damaged_event", "unfinished_event", "vanished_file"),
     "ray_tune": ("damaged_result",),
+    "forward": ("unreadable", "too_large"),
 }
 
 _Points = Iterable[tuple[dict[str, str], float]]
@@ -85,7 +87,7 @@ def _family(name: str, documentation: str, points: _Points) -> Metric:
 
 
 def _label(stats: Stats) -> dict[str, str]:
-    return {"part" if stats.role == "agent" else stats.role: stats.name}
+    return dict([role_and_name(stats)])
 
 
 def _each(parts: list[Stats], value: Callable[[Stats], float]) -> _Points:
@@ -110,9 +112,8 @@ def _losses(stats: Stats) -> dict[str, int]:
 
 
 def _own_series(runtime: Runtime) -> Iterator[Metric]:
-    parts = list(runtime.telemetry.stats.values())
-    sources = [stats for stats in parts if stats.role == "source"]
-    sinks = [stats for stats in parts if stats.role == "sink"]
+    sources, sinks, others = Roles.of(runtime.telemetry)
+    parts = sources + sinks + others
     journals = runtime.store.journals.items()
     yield _family("build_info", "Always 1.", [({"version": __version__}, 1)])
     yield _family("records_read_total", "Log records and samples read.", _each(sources, _records))

@@ -7,19 +7,20 @@ from forwarder import __version__
 from forwarder.formats.terminal import valid_text
 from forwarder.plugin.runtime import Runtime
 from forwarder.telemetry import Stats
+from forwarder.web.roles import Roles, role_and_name
 
 
 def status(runtime: Runtime, *, ready: bool) -> dict[str, Any]:
     telemetry, now = runtime.telemetry, time.time()
-    parts = list(telemetry.stats.values())
+    sources, sinks, parts = Roles.of(telemetry)
     return {
         "version": __version__,
         "node": runtime.node_name or None,
         "ready": ready,
         "uptime_seconds": round(now - telemetry.started, 3),
-        "sources": [_source(stats) for stats in parts if stats.role == "source"],
-        "sinks": [_sink(stats) for stats in parts if stats.role == "sink"],
-        "parts": [_part(stats) for stats in parts if stats.role == "agent"],
+        "sources": [_source(stats) for stats in sources],
+        "sinks": [_sink(stats) for stats in sinks],
+        "parts": [_part(stats) for stats in parts],
         "journals": {
             stream: {"size_bytes": journal.size, "capacity_bytes": journal.capacity}
             for stream, journal in runtime.store.journals.items()
@@ -41,10 +42,11 @@ def status(runtime: Runtime, *, ready: bool) -> dict[str, Any]:
 def _part(stats: Stats) -> dict[str, Any]:
     problem = stats.problem
     return {
-        "name": stats.name,
+        "name": role_and_name(stats)[1],
         "problem": valid_text(problem) if problem else None,
         "lost": dict(stats.lost),
         "warnings": dict(stats.warnings),
+        **(_backlog(stats) if stats.role == "sink" else {}),
     }
 
 
@@ -62,9 +64,9 @@ def _source(stats: Stats) -> dict[str, Any]:
 
 
 def _sink(stats: Stats) -> dict[str, Any]:
+    return _component(stats) | {"dead": stats.is_dead()}
+
+
+def _backlog(stats: Stats) -> dict[str, Any]:
     records, lag = stats.backlog()
-    return _component(stats) | {
-        "backlog_records": records,
-        "lag_seconds": round(lag, 3),
-        "dead": stats.is_dead(),
-    }
+    return {"backlog_records": records, "lag_seconds": round(lag, 3)}

@@ -152,9 +152,11 @@ def test_real_files_give_the_same_trials_before_and_after_a_kill(forwarder):
         return {t["name"]: t for t in json.loads(agent.get("/api/v1/trials"))["trials"]}
 
     def finished():
+        read = sum(agent.series("forwarder_records_delivered_total", sink="samples")) == 98
+        parts = json.loads(agent.get("/api/v1/status"))["parts"]
+        read &= not any(part.get("backlog_records") for part in parts)
         found = trials()
         ray_ended = [t for t in found.values() if t["status"] in ("SUCCEEDED", "FAILED")]
-        read = agent.series("forwarder_records_delivered_total", sink="_trials") == [98]
         return read and len(ray_ended) == 4
 
     agent.start()

@@ -140,7 +140,7 @@ def busy_agent(forwarder, tmp_path):
         "idle": {"type": "tfevents", "path": tmp_path / "pods"},
     }
     agent = forwarder(sources=sources, metrics={"names": ["loss"]}).start()
-    wait_for(lambda: sum(agent.series("forwarder_records_delivered_total")) == 3 + 3 * 2)
+    wait_for(lambda: sum(agent.series("forwarder_records_delivered_total")) == 3 + 2)
     return agent
 
 
@@ -153,6 +153,20 @@ def test_the_agents_own_series_count_records_and_samples_and_start_at_zero(busy_
     assert set(series("forwarder_records_lost_total", source="pods")) == {0}
     wait_for(lambda: series("forwarder_sink_lag_seconds", sink="logs") == [0])
     assert f"http://127.0.0.1:{busy_agent.port}/" in busy_agent.stderr
+
+
+def test_the_built_in_readers_are_no_sinks_but_their_troubles_show(site):
+    stats = site.sink.context.stats
+    stats.lose(3, "journal_full", "it was too slow")
+    stats.set_problem("the disk is full")
+    text = site.request("/metrics").data.decode()
+    assert "sink=" not in text
+    assert 'forwarder_records_lost_total{part="trials",reason="journal_full"} 3' in text
+    assert 'forwarder_failing{part="trials"} 1' in text
+    status = site.get("status")
+    [part] = [part for part in status["parts"] if part["name"] == "trials"]
+    assert status["sinks"] == []
+    assert (part["problem"], part["lost"]) == ("the disk is full", {"journal_full": 3})
 
 
 @pytest.mark.real

@@ -1,0 +1,30 @@
+"""The agent's parts as users know them.
+
+The built-in readers of the metric journal are sinks only inside the agent. Shown among the user's
+own, they would add to every sum over sinks.
+"""
+
+from typing import NamedTuple, Self
+
+from forwarder.telemetry import Stats, Telemetry
+
+_BUILT_IN = "_"  # no configured name starts with it
+
+
+class Roles(NamedTuple):
+    sources: list[Stats]
+    sinks: list[Stats]
+    parts: list[Stats]
+
+    @classmethod
+    def of(cls, telemetry: Telemetry) -> Self:
+        by_role: dict[str, list[Stats]] = {"source": [], "sink": [], "part": []}
+        for stats in list(telemetry.stats.values()):
+            by_role[role_and_name(stats)[0]].append(stats)
+        return cls(*by_role.values())
+
+
+def role_and_name(stats: Stats) -> tuple[str, str]:
+    if stats.role == "agent" or (stats.role == "sink" and stats.name.startswith(_BUILT_IN)):
+        return "part", stats.name.removeprefix(_BUILT_IN)
+    return stats.role, stats.name
