@@ -126,6 +126,9 @@ class Database:
             self._db.execute("UPDATE block SET trial = ? WHERE trial = ?", (heir, id))
         self._db.execute("DELETE FROM block WHERE trial = ?", (id,))
 
+    def delete_curve(self, id: str, metric: str) -> None:
+        self._db.execute(f"DELETE {_OF_CURVE}", (id, metric))
+
     def append(self, id: str, metric: str, block: Block, *, is_first: bool = False) -> None:
         if not is_first and block.points < _SMALL_BLOCK:
             query = f"SELECT number, span, iif(span < ?, data, NULL) {_OF_CURVE} ORDER BY 1 DESC"
@@ -178,6 +181,6 @@ class Database:
             if self.size() <= target:
                 return
             points = self.curve(id, metric, longer_than // 2)
-            self._db.execute(f"DELETE {_OF_CURVE}", (id, metric))
+            self.delete_curve(id, metric)
             for block in to_blocks(points, span):
                 self.append(id, metric, block, is_first=True)

@@ -60,11 +60,14 @@ def _adopt_pods(database: Database, trial: Trial, pod_uids: set[str]) -> None:
 
 def _fold_trial(database: Database, trial: Trial, news: list[Entry], warn: Warn) -> None:
     by_run: dict[str, dict[str, list[Sample]]] = defaultdict(lambda: defaultdict(list))
+    logged: dict[str, list[Sample]] = defaultdict(list)
     identity = None
     for entry in news:
         if entry.identity is not identity:
             identity = entry.identity
-            member, by_name = trial.join(identity), by_run[identity.prefix]
+            member = trial.join(identity)
+            beside_events = identity.kind == "file" and identity.expected
+            by_name = logged if beside_events else by_run[identity.prefix]
         if samples := entry.samples:
             trial.note_samples(member, samples[0].time_ns, samples[-1].time_ns)
             for sample in samples:
@@ -73,9 +76,18 @@ def _fold_trial(database: Database, trial: Trial, news: list[Entry], warn: Warn)
             trial.apply(member, entry.update, entry.heard_ns)
     if not trial.start_ns and any(m.status != "PENDING" for m in trial.members.values()):
         trial.note_start(news[0].heard_ns)
+    # A script that prints what it also writes to event files must not get each point twice.
     for prefix, by_name in by_run.items():
         for name, samples in by_name.items():
-            _extend_curve(database, trial, prefix + name, samples, warn)
+            if (full_name := prefix + name) in trial.logged:
+                trial.logged.remove(full_name)
+                del trial.metrics[full_name]
+                database.delete_curve(trial.id, full_name)
+            _extend_curve(database, trial, full_name, samples, warn)
+    for name, samples in logged.items():
+        if name in trial.logged or name not in trial.metrics:
+            _extend_curve(database, trial, name, samples, warn)
+            trial.logged |= trial.metrics.keys() & {name}
 
 
 def _extend_curve(

@@ -16,6 +16,7 @@ from forwarder.model import KatibTrial, Origin, Sample
 Kind = Literal["katib", "ray", "pod", "events", "file"]
 
 _SPLIT = re.compile(r"train(ing)?|val(id(ation)?)?|eval(uation|_\w+)?|test|dev|metrics", re.I)
+_THROWAWAY = ("test", "dev")  # also what people call a whole run
 _HPARAMS_FOLDER = re.compile(r"\d{10}\.\d+")  # add_hparams names its folder after the time
 _ASKS_FOR_METRICS = (METRICS_ANNOTATION, TFEVENTS_ANNOTATION)
 _RAY_ID_LENGTH = 8
@@ -185,6 +186,9 @@ def _inner_depth(root: str, run: tuple[str, ...], samples: Sequence[Sample]) -> 
         # Once, it describes its parent. In a loop, each further call is a trial of its own.
         sessions = sorted(filter(_HPARAMS_FOLDER.fullmatch, _names_in(above(1))))
         return int(sessions[:1] == [run[-1]] and _has_events(above(1)))
+    if len(run) == 1 and run[0] in _THROWAWAY and root.startswith("/"):
+        others = set(filter(_SPLIT.fullmatch, _names_in(root))) - set(_THROWAWAY)
+        return int(bool(others) or _has_events(root))
     return int(_SPLIT.fullmatch(run[-1]) is not None)
 
 

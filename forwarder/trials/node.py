@@ -75,7 +75,7 @@ class LocalNode:
             wanted = (*survey.metrics, own_objective(trial) or "")
             trial.metrics = {name: metrics[name] for name in wanted if name in metrics}
             trial.params = {name: params[name] for name in survey.params if name in params}
-            trial.folders = []
+            trial.folders, trial.logged = [], set()
             for member in trial.members.values():
                 member.traceback = member.cause = ""
             answer.trials.append(trial)

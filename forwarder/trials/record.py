@@ -68,6 +68,7 @@ class Trial(msgspec.Struct, kw_only=True, omit_defaults=True):
     goal: Goal | None = None
     params: dict[str, Any] = {}
     metrics: dict[str, Summary] = {}
+    logged: set[str] = set()  # metrics that so far only a log beside its event files has given
     members: dict[str, Member] = {}
     folders: list[RunFolder] = []
 

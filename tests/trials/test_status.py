@@ -115,3 +115,23 @@ def test_the_pods_phase_tells_what_silence_cannot(make_site, tmp_path):
         for each in (quiet, driver):
             api.patch(each, {"status": {"phase": "Failed"}})
         wait_for(lambda: (status(site, "p"), status(site, "9b3fa_00000")) == ("FAILED", "UNKNOWN"))
+
+
+@pytest.mark.parametrize("log_first", [True, False])
+@pytest.mark.parametrize("look_between", [True, False])
+def test_a_metric_in_both_the_log_and_the_event_files_is_taken_once(
+    site, tmp_path, log_first, look_between
+):
+    (tmp_path / "events.out.tfevents.1.host").touch()
+    log = Origin(source="runs", path=str(tmp_path / "out.log"))
+    feeds = [
+        (Origin(source="runs", run=".", path=str(tmp_path)), series("loss", [0.25, 0.125])),
+        (log, series("loss", [0.2, 0.1]) + series("lr", [1])),
+    ]
+    for origin, samples in [*feeds[:: -1 if log_first else 1], (log, series("lr", [2]))]:
+        site.feed(origin, samples)
+        if look_between:
+            site.trials()
+    trial = site.detail(tmp_path.name)
+    assert (trial["metrics"], trial["min"]["loss"]) == ({"loss": 0.125, "lr": 2}, 0.125)
+    assert [curve["value"] for curve in trial["curves"].values()] == [[0.25, 0.125], [1, 2]]
