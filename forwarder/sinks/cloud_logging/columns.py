@@ -53,7 +53,7 @@ def read_columns(batch: LogBatch) -> Columns:
         if texts:
             pairs = zip(payloads, batch.flags, strict=True)
             payloads = [payload["message"] if flags else payload for payload, flags in pairs]
-        return Columns(items[::2], severities, streams, payloads)
+        return Columns._make([items[::2], severities, streams, payloads])
     times, *others = zip(*batch.payloads(), strict=True)
     return Columns._make([list(map(to_stamp, times)), *map(list, others)])
 
