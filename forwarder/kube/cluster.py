@@ -26,6 +26,8 @@ from forwarder.model import KatibTrial
 from forwarder.telemetry import Stats
 
 _LOOKUPS_BEFORE_GOING_ON = 8  # about half a minute
+_REFUSALS_BEFORE_GOING_ON = 2
+_MOST_REFUSALS = 12
 
 
 class Cluster:
@@ -44,7 +46,7 @@ class Cluster:
         self.oom_kills: dict[tuple[str, str], int] = {}
         self._synced, self._stopping = threading.Event(), threading.Event()
         self._lookups = Tasks("owner lookups", stats)
-        self._owners = Owners(self.api, stats)
+        self._owners = Owners(self.api)
         self._looking_up: set[tuple[str, Owner]] = set()
         self._events = EventReporter(self.api, stats)
         self.volumes = Volumes(config, self.api, self._lookups)
@@ -210,22 +212,33 @@ class Cluster:
             self._lookups.add(partial(self._resolve, pod, raw, 0))
 
     def _resolve(self, pod: Pod, raw: Object, attempt: int) -> None:
+        if self.pod(pod.uid) and not self._try_to_resolve(pod, raw, attempt):
+            self._lookups.add(partial(self._resolve, pod, raw, attempt + 1), retry_delay(attempt))
+        else:
+            self._looking_up.discard((pod.uid, pod.owners[0]))
+
+    def _try_to_resolve(self, pod: Pod, raw: Object, attempt: int) -> bool:
+        """Returns whether the answer is final."""
         try:
             lineage = self._owners.lineage(pod)
         except ApiError as error:
-            if self.pod(pod.uid):
-                self._lookups.add(
-                    partial(self._resolve, pod, raw, attempt + 1), retry_delay(attempt)
-                )
-                # The server is up, but this kind is broken: its pods must not wait for ever.
-                if error.status and attempt >= _LOOKUPS_BEFORE_GOING_ON:
-                    self._stats.warn("owner_lookup", f"pod {pod.namespace}/{pod.name}: {error}")
-                    self._cache.update(pod.uid, lambda old: old and replace(old, resolved=True))
-                return
-        else:
-            katib = self._katib_trial(lineage, raw)
-            self._cache.update(pod.uid, partial(_with_lineage, lineage, katib))
-        self._looking_up.discard((pod.uid, pod.owners[0]))
+            # The server is up, but this kind is broken: its pods must not wait for ever.
+            if error.status and attempt >= _LOOKUPS_BEFORE_GOING_ON:
+                self._stats.warn("owner_lookup", f"pod {pod.namespace}/{pod.name}: {error}")
+                self._cache.update(pod.uid, lambda old: old and replace(old, resolved=True))
+            return False
+        # A server that has just restarted forbids everything until it has loaded its roles.
+        if lineage.forbidden and attempt < _REFUSALS_BEFORE_GOING_ON:
+            return False
+        if lineage.forbidden:
+            self._stats.warn(
+                "owner_forbidden",
+                f"may not get {lineage.owners[-1].kind} objects, so their pods lack their trial; "
+                "grant `get` on them in the forwarder's RBAC rules",
+            )
+        katib = self._katib_trial(lineage, raw)
+        self._cache.update(pod.uid, partial(_with_lineage, lineage, katib))
+        return not lineage.forbidden or attempt >= _MOST_REFUSALS
 
     def _katib_trial(self, lineage: Lineage, raw: Object) -> KatibTrial | None:
         if not lineage.trial:

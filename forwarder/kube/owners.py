@@ -7,7 +7,6 @@ from typing import NamedTuple
 from forwarder.kube.api import Api, ApiError, Object
 from forwarder.kube.parsing import controller_of
 from forwarder.kube.pods import Owner, Pod
-from forwarder.telemetry import Stats
 
 _TRAINING_KINDS = {
     "batch": {"Job"},
@@ -25,6 +24,7 @@ _CACHED_OWNERS = 256
 class Lineage(NamedTuple):
     owners: tuple[Owner, ...]
     trial: Object | None = None
+    forbidden: bool = False  # the last owner may lead further, but we may not look
 
 
 def is_trial(owner: Owner) -> bool:
@@ -46,8 +46,8 @@ def training_job(pod: Pod, owners: Sequence[Owner]) -> str | None:
 
 
 class Owners:
-    def __init__(self, api: Api, stats: Stats) -> None:
-        self._api, self._stats = api, stats
+    def __init__(self, api: Api) -> None:
+        self._api = api
         self._fetch = lru_cache(_CACHED_OWNERS)(self._fetch_now)  # failures are not cached
 
     def lineage(self, pod: Pod) -> Lineage:
@@ -64,11 +64,7 @@ class Owners:
                 if error.is_transient:
                     raise
                 if error.status == 403 and (is_training(owner) or is_trial(owner)):
-                    self._stats.warn(
-                        "owner_forbidden",
-                        f"may not get {owner.kind} objects ({owner.api_version}), so their pods "
-                        "lack their trial; grant `get` on them in the forwarder's RBAC rules",
-                    )
+                    return Lineage(tuple(chain), forbidden=True)
                 break
             if trial:
                 return Lineage(tuple(chain), trial)

@@ -164,12 +164,15 @@ def test_a_trial_that_cannot_be_proved_is_not_used_and_the_pod_still_resolves(ap
     raw = api.put(make_pod("a", owner=job, labels={"katib.kubeflow.org/trial": "t-1"}))
     pod = seen(api.cluster(runtime), raw)
     assert (pod.katib, pod.training_job) == (None, "t-1")
-    assert stats(runtime).warnings["owner_forbidden"] == (fault == "forbidden")
+    assert bool(stats(runtime).warnings["owner_forbidden"]) == (fault == "forbidden")
 
 
-def test_a_failing_owner_lookup_is_retried_and_in_the_end_not_waited_for(api, runtime, monkeypatch):
+@pytest.mark.parametrize("status", [503, 403])
+def test_a_failing_owner_lookup_is_retried_and_in_the_end_not_waited_for(
+    api, runtime, monkeypatch, status
+):
     monkeypatch.setattr(cluster_module, "_LOOKUPS_BEFORE_GOING_ON", 1)
-    api.failures["trials"] = 503
+    api.failures["trials"] = status
     raw = api.put(make_pod("a", owner=api.put(make_trial())))
     cluster = api.cluster(runtime)
     assert seen(cluster, raw).katib is None
