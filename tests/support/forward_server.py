@@ -55,6 +55,7 @@ class ForwardServer:
     hung: it accepts connections, and neither reads nor answers.
     acking: when false it keeps chunks and acks none, as if the acks were lost.
     full: it hangs up on any chunk with records, as Fluentd does when its buffer is full.
+    poison: it hangs up on a chunk that holds these bytes, as Fluentd does when its output raises.
     chunk_size_limit: larger chunks are dropped with no ack, or with `hang_up` end the connection.
     """
 
@@ -74,7 +75,7 @@ class ForwardServer:
         self.host, self.port, self.unix_path = host, port, unix_path
         self.tls, self.shared_key, self.keepalive = tls, shared_key, keepalive
         self.delay, self.chunk_size_limit, self.hang_up = delay, chunk_size_limit, hang_up
-        self.hung, self.acking, self.full = False, True, False
+        self.hung, self.acking, self.full, self.poison = False, True, False, None
         self.chunks, self.dropped, self.connections = [], 0, 0
         self._entries, self._decoded = [], 0
         self._listener, self._sockets, self._threads = None, [], []
@@ -169,6 +170,8 @@ class ForwardServer:
             for (tag, body, options), size in frames:
                 self._stall(time.monotonic() + self.delay)
                 if self._listener is None or (self.full and body):
+                    return
+                if self.poison and self.poison in body:
                     return
                 if self.chunk_size_limit and size > self.chunk_size_limit:
                     self.dropped += 1

@@ -25,6 +25,7 @@ _STRIKE_GRACES = (0.5, 1.0, 2.0)  # a lone record is tried once with each
 _REMEMBER_LIMIT = 600.0
 _ONE_AT_A_TIME_FOR = 30.0
 _SUSPECT_AFTER = 2  # failures in a row
+_SUSPECT_SMALL_AFTER = 4  # a small record is seldom at fault
 _SMALLEST_LIMIT = 1 << 10  # a smaller chunk is never taken to be too large
 _LARGE = 1 << 16
 _MAX_TIMEOUT_FACTOR = 8
@@ -86,7 +87,8 @@ class Server:
 
     def _attempt(self, batches: Sequence[LogBatch]) -> Iterator[Outcome]:
         first = batches[0]
-        if self._failures >= _SUSPECT_AFTER and first.size > _SMALLEST_LIMIT:
+        patience = _SUSPECT_AFTER if first.size > _SMALLEST_LIMIT else _SUSPECT_SMALL_AFTER
+        if self._failures >= patience:
             yield self._investigate(first)
             return
         connection = self._connect()
@@ -133,24 +135,29 @@ class Server:
         if not hung_up:  # perhaps a slow link: smaller chunks help, but no record is at fault
             splits = len(batch) > 1 and batch.size > _LARGE
             return Rejected("the chunk may be too large") if splits else None
+        if chunk.size > _SMALLEST_LIMIT and self._hangs_up_on_size(chunk):
+            self._suspect, self._strikes = batch, strikes
+            return self._too_large(batch, chunk)
+        # Fluentd hangs up on a record that its output cannot buffer, and also when that buffer is
+        # full. Only another record under the same tag tells the two apart.
+        if len(batch) > 1:
+            return Rejected("the chunk may hold a record that is refused")
+        if batch.size < _LARGE and self._failures < _SUSPECT_SMALL_AFTER:
+            return None
+        if not self._takes(self._reconnect().chunk(self._notice(batch)), self._timeout, _GRACE):
+            return None
+        self._suspect, self._strikes = batch, strikes
+        return self._strike(batch, chunk, "see its log, and check its buffer's chunk_limit_size")
+
+    def _hangs_up_on_size(self, chunk: Chunk) -> bool:
         padded = self._reconnect().empty_chunk(chunk.tag, chunk.size)
         try:
             self._takes(padded, self._timeout, _GRACE)
         except HungUp:
             self.close()
             self._expect_ack(chunk.tag)  # or it went down just then
-            self._suspect, self._strikes = batch, strikes
-            return self._too_large(batch, chunk)
-        # Fluentd hangs up on a record over its buffer's `chunk_limit_size`, and also when that
-        # buffer is full. Only another record under the same tag tells the two apart.
-        if len(batch) > 1:
-            return Rejected("the chunk may hold a record that is too large")
-        if batch.size < _LARGE:
-            return None
-        if not self._takes(self._reconnect().chunk(self._notice(batch)), self._timeout, _GRACE):
-            return None
-        self._suspect, self._strikes = batch, strikes
-        return self._strike(batch, chunk, "its buffer's chunk_limit_size")
+            return True
+        return False
 
     def _notice(self, refused: LogBatch) -> LogBatch:
         message = f"forwarder: the server refused a record of {refused.size} bytes here"
@@ -163,7 +170,7 @@ class Server:
     def _too_large(self, batch: LogBatch, chunk: Chunk) -> Rejected | None:
         self._limit_until = time.monotonic() + _REMEMBER_LIMIT
         if len(batch) == 1:
-            rejected = self._strike(batch, chunk, "its chunk_size_limit", self._refused_size)
+            rejected = self._strike(batch, chunk, "raise its chunk_size_limit", self._refused_size)
             if rejected:
                 self._refused_size = min(self._refused_size, chunk.size)
             return rejected
@@ -179,15 +186,14 @@ class Server:
         return self._strikes if batch == self._suspect else 0
 
     def _strike(
-        self, batch: LogBatch, chunk: Chunk, limit: str, refused_size: float = math.inf
+        self, batch: LogBatch, chunk: Chunk, remedy: str, refused_size: float = math.inf
     ) -> Rejected | None:
         self._suspect, self._strikes = batch, self._strikes_against(batch) + 1
         if self._strikes < len(_STRIKE_GRACES) and chunk.size < refused_size:
             return None
         self._suspect = None
         return Rejected(
-            f"{self.address} takes smaller chunks, but not a record of {chunk.size} bytes; "
-            f"raise {limit}"
+            f"{self.address} takes other chunks, but not a record of {chunk.size} bytes; {remedy}"
         )
 
     def _expect_ack(self, tag: str) -> None:

@@ -155,6 +155,25 @@ def test_a_record_too_large_for_fluentds_buffer_is_set_aside(pipeline, tmp_path)
     assert run.stats.lost == {"rejected": 1}
 
 
+def test_a_small_record_that_makes_fluentd_raise_does_not_wedge_the_sink(pipeline, tmp_path):
+    config = """
+        <source>
+          @type forward
+          bind 127.0.0.1
+          port "#{ENV['FLUENTD_PORT']}"
+        </source>
+        <match kube.**>
+          @type null
+          <buffer $.user.id>
+          </buffer>
+        </match>
+    """
+    sent = [json.dumps({"user": user}) for user in ({"id": 1}, "not a map", {"id": 2})]
+    with Fluentd(tmp_path / "fluentd", config=config) as fluentd:
+        run = pipeline(fluentd.address, [log_batch(sent)]).finish()
+    assert (run.stats.records["logs"], run.stats.lost) == (2, {"rejected": 1})
+
+
 def test_fluent_bit_receives_too_and_its_limit_is_learned(pipeline, tmp_path):
     properties = [
         "listen=127.0.0.1",

@@ -72,6 +72,31 @@ def test_a_record_over_the_limit_is_set_aside_and_the_rest_arrive(
     assert "chunk_size_limit" in kept["reason"]
 
 
+@pytest.mark.parametrize("size", [0, 20_000, 100_000])
+def test_a_record_of_any_size_that_the_server_always_hangs_up_on_is_set_aside(
+    serve, pipeline, runtime, size
+):
+    server = serve()
+    server.poison, bad = b"poison", "poison".ljust(size)
+    run = pipeline(server.address, [log_batch(["before", bad, "after"])]).finish()
+    before, notice, after = dict.fromkeys(server.messages())
+    assert (before, after, run.stats.lost) == ("before", "after", {"rejected": 1})
+    assert notice.startswith("forwarder: the server refused a record")
+    [kept] = read_jsonl(runtime.store.folder / "rejected" / "out.jsonl")
+    assert kept["record"]["message"] == bad
+
+
+def test_a_full_server_costs_no_small_record_either(serve, pipeline):
+    server = serve()
+    server.full = True
+    run = pipeline(server.address, [log_batch(["one", "two"])])
+    for _ in range(30):
+        run.delivery.step()
+    server.full = False
+    run.finish()
+    assert (server.messages(), run.stats.lost) == (["one", "two"], {})
+
+
 @pytest.mark.parametrize("fault", ["hung", "full", "mute"])
 def test_a_server_that_takes_nothing_never_costs_a_record(serve, pipeline, fault):
     server = serve()
