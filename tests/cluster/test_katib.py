@@ -117,6 +117,17 @@ def print_delays(delays):
     )
 
 
+def test_values_arrive_while_the_trial_still_runs(katib):
+    script = "for i in $(seq 60); do sleep 0.$((i % 9 + 1)); echo F1-score=$i; done; sleep 900"
+    experiment = with_script(example(katib, "stdout"), script)
+    pod_spec(experiment)["terminationGracePeriodSeconds"] = 1
+    katib.create(experiment)
+    (trial,) = poll(katib.trials)
+    poll(lambda: len(katib.values(name_of(trial), "F1-score")) == 60, what="every value")
+    assert state(katib.trials()[0]) == "Running"
+    print_delays(katib.delays(name_of(trial)))
+
+
 def test_trials_that_write_only_event_files_get_their_exact_tags(katib):
     status = run_to_end(katib, example(katib, "event-files"))
     assert (status["trialsSucceeded"], best_layers(status)) == (4, 3)
@@ -218,9 +229,8 @@ def test_a_name_that_the_database_cannot_store_holds_up_no_other(katib):
     katib.create(experiment)
     (trial,) = poll(katib.trials)
     assert poll(lambda: katib.values(name_of(trial), "F1-score")) == ["0.5"]
-    assert poll(
-        lambda: katib.cluster.series("forwarder_records_lost_total", reason="rejected")
-    ) == [1]
+    rejected = {"sink": "katib", "reason": "rejected"}
+    poll(lambda: katib.cluster.series("forwarder_records_lost_total", **rejected) == [1])
 
 
 def stopping_experiment(katib, retain):
