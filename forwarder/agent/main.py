@@ -17,6 +17,7 @@ from forwarder.plugin.component import Component
 
 log = logging.getLogger("forwarder")
 
+_LOG_SOURCES = ("containers", "file", "forward")
 _ONCE_POLL = 0.02
 _LAST_SEND_SHARE = 0.25  # of the shutdown timeout, kept for the sends that are under way
 
@@ -58,6 +59,11 @@ class Agent:
         sinks = {}
         for name, spec in (config.sinks | built_in_sinks(config)).items():
             sinks[name] = build(runtime, "sink", name, spec)
+        if not any(sink.stream == "logs" for sink in sinks.values()):
+            for name in (n for n, spec in config.sources.items() if spec.type in _LOG_SOURCES):
+                log.warning(
+                    "source %s: no sink takes logs, so they are read for metrics only", name
+                )
         cursors = runtime.store.open_cursors({name: sink.stream for name, sink in sinks.items()})
         self._deliveries = [Delivery(sink, cursors[name]) for name, sink in sinks.items()]
         if runtime.cluster:

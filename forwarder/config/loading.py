@@ -15,6 +15,7 @@ from forwarder.registry import BUILT_IN, Section, component_class
 from forwarder.settings import Invalid
 from forwarder.settings.convert import Converter, KeyPath
 
+_NO_BREAK_SPACE = re.compile(r"^[ -]*+(?:[\w.-]++:? *+)?\xa0", re.MULTILINE)
 _NAME = re.compile(r"[^\W_][\w.-]{0,62}")
 
 
@@ -45,7 +46,11 @@ def _read_document(path: Path) -> Document:
         raise UsageError(f"cannot read the config {path}: {error.strerror}; check -c") from None
     encoding, bom_length = detect_encoding(data)
     try:
-        return Document(data[bom_length:].decode(encoding))
+        text = data[bom_length:].decode(encoding)
+        if odd := _NO_BREAK_SPACE.search(text):
+            line = text.count("\n", 0, odd.start()) + 1
+            raise UsageError(f"{path}:{line}: YAML cannot use a no-break space; type a plain one")
+        return Document(text)
     except UnicodeError as error:
         line = data[: getattr(error, "start", 0)].count(b"\n") + 1
         raise UsageError(f"{path}:{line}: this is not {encoding} text; save it as UTF-8") from None

@@ -15,6 +15,7 @@ from forwarder.formats.metric_lines import MetricRequest
 from forwarder.journal.store import Priority
 from forwarder.model import Batch, MetricBatch, Origin
 from forwarder.plugin import Duration, Invalid, Size, SourceConfig, SourceContext, doc
+from forwarder.tail.identity import Lister
 from forwarder.tail.log_file import LogFile, Mark
 from forwarder.tail.rotated_names import Listed
 from forwarder.tail.sequence import FileSequence, explain
@@ -23,6 +24,7 @@ log = logging.getLogger("forwarder")
 
 READ_SIZE = 128 << 10  # small enough that a batch's objects stay in the processor's cache
 _SMALL_BACKLOG = 256 << 10
+_LOOK_AHEAD = 1 << 20
 _RETRY_AFTER = 1.0
 
 
@@ -61,7 +63,7 @@ class LogFollower:
     def __init__(
         self,
         key: str,
-        list_files: Callable[[tuple[int, ...]], list[Listed]],
+        list_files: Lister,
         origin: Origin,
         request: MetricRequest,
         framing: Framing,
@@ -90,7 +92,7 @@ class LogFollower:
         self.done = False  # its files are gone and its state is deleted
         self._rate_limit = config.rate_limit
         self._next_read = 0.0
-        self._bytes_read = 0
+        self._metrics_within = 0  # bytes
         self._stale = True
 
     # For subclasses.
@@ -122,9 +124,6 @@ class LogFollower:
         """What follows the last line, or None while that is not known yet."""
         return []
 
-    def skips(self, listed: Listed) -> bool:
-        return False
-
     def can_rest(self) -> bool:
         return True
 
@@ -133,12 +132,12 @@ class LogFollower:
     def wake(self) -> None:
         self.resting, self.asleep = None, False
 
-    def refresh(self) -> None:
-        """Lists its files again, and opens new ones at once."""
+    def refresh(self, skip: Callable[[Listed], bool] = lambda listed: False) -> None:
+        """Lists its files again, and opens new ones at once. Those to `skip` count as read."""
         self.wake()
         self._stale = True
         try:
-            self.files.refresh(self.skips)
+            self.files.refresh(skip)
             self._stale = False
         except OSError as error:
             self._fail(explain(error))
@@ -180,7 +179,7 @@ class LogFollower:
     def _turn(self, now: float, stopping: bool) -> bool:
         files = self.files
         if self._stale:
-            files.refresh(self.skips)
+            files.refresh()
             self._stale = False
         if not self.may_read(now):
             return False
@@ -198,8 +197,10 @@ class LogFollower:
             limit = min(limit, self._rate_limit // 4 + 1)
         chunk = files.read(limit)
         if chunk:
-            self._bytes_read += len(chunk.data)
-            self.stage(self.decoder.feed(chunk.data, time.time_ns(), new_file=chunk.starts_file))
+            self._metrics_within -= len(chunk.data)
+            now_ns = time.time_ns()
+            batches = self.decoder.finish(now_ns) if chunk.follows_gap else []
+            self.stage(batches + self.decoder.feed(chunk.data, now_ns, new_file=chunk.starts_file))
             if self._rate_limit and not self.is_about_to_vanish():
                 self._next_read = max(self._next_read, now - 1) + len(chunk.data) / self._rate_limit
         more = bool(chunk) and (ended or files.unread > 0)
@@ -238,11 +239,19 @@ class LogFollower:
         """The last headroom is for small backlogs, so that one big one cannot take it all."""
         if (file := self.files.only_open_file) is not None:
             file.measure()
+        is_urgent = self.saved.gave_samples or self.is_trial() or self.is_about_to_vanish()
+        if not (is_urgent or self._has_metrics_ahead()):
+            return Priority.BULK
         small = self.files.unread <= _SMALL_BACKLOG
-        if self.saved.gave_samples or self.is_trial() or self.is_about_to_vanish():
-            return Priority.SMALL_AND_URGENT if small else Priority.URGENT
-        may_give_samples = self.wants_metrics and (small or self._bytes_read < _SMALL_BACKLOG)
-        return Priority.URGENT if may_give_samples else Priority.BULK
+        return Priority.SMALL_AND_URGENT if small else Priority.URGENT
+
+    def _has_metrics_ahead(self) -> bool:
+        """`metrics.names` asks every container, but only those that answer get the headroom."""
+        if self.wants_metrics and self._metrics_within <= 0:
+            data, distance = self.files.look_ahead(_LOOK_AHEAD)
+            if self.decoder.sees_metrics_in(data):
+                self._metrics_within = distance
+        return self._metrics_within > 0
 
     def _rest(self, now: float) -> None:
         files = self.files

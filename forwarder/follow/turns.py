@@ -39,7 +39,7 @@ class Turns(Generic[FollowerT]):
                 context.pause(POLL_INTERVAL)
             else:
                 context.commit()
-                context.runtime.stopping.wait(started + POLL_INTERVAL - time.monotonic())
+                time.sleep(max(0.0, started + POLL_INTERVAL - time.monotonic()))
         self._stop()
 
     def round(self, now: float) -> tuple[bool, list[FollowerT]]:

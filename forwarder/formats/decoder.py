@@ -63,6 +63,13 @@ class LineDecoder:
         """Something is held, so `expire` has work to do."""
         return self._framer.is_waiting or bool(self._state.undecoded) or self._records.is_waiting
 
+    def sees_metrics_in(self, data: bytes) -> bool:
+        """A quick look at bytes that have not been fed, and that may start or end anywhere."""
+        if not data or (extractor := self._records.extractor) is None:
+            return False
+        texts = data.decode(errors="replace").replace('\\"', '"').split("\n")
+        return any(extractor.from_text(texts[index]) for index in extractor.candidates(texts))
+
     def feed(self, data: bytes, now_ns: int, *, new_file: bool = False) -> list[Batch]:
         """With `new_file`, `data` starts the next file of a rotated sequence."""
         if self._sniffs:

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from forwarder.formats.progress import last_frame
+from forwarder.formats.progress import last_frame, looks_like_bar
 from forwarder.formats.times import SECOND, parse_second, parse_time
 from forwarder.model.logs import to_stamp
 
@@ -131,6 +131,9 @@ class Framer:
     def finish(self, now_ns: int) -> Lines:
         state, self._now = self.state, now_ns
         lines = Lines([], [], [], {})
+        if state.saved_with_crlf is None and _has_only_cr_line_ends(state.tail):
+            lines = self._read_each(b"\n" + state.tail.removesuffix(b"\r").replace(b"\r", b"\n"))
+            state.tail.clear()
         if state.tail:
             self._read_line(bytes(state.tail), lines)
             state.tail.clear()
@@ -232,6 +235,13 @@ class Framer:
                 lines.pieces[len(lines.texts)] = line.pieces + 1, True
             _append(lines, line.stamp, stream, line.data)
             del unfinished[stream]
+
+
+def _has_only_cr_line_ends(file: bytearray) -> bool:
+    """Of a whole file with no newline. Unless it plainly is a bar, keeping all loses least."""
+    if file.count(b"\r") < 2 or file.startswith(b"\r"):
+        return False
+    return not looks_like_bar(file.rstrip().rpartition(b"\r")[2].decode(errors="replace"))
 
 
 def _append(lines: Lines, stamp: int, stream: str, data: bytes | bytearray) -> None:

@@ -4,7 +4,7 @@ import fnmatch
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, lru_cache
-from itertools import compress, count, repeat
+from itertools import compress, count, islice, repeat
 from operator import contains
 from typing import Any, NamedTuple, Self
 
@@ -37,6 +37,7 @@ _ambiguous_tail = re.compile(numbers.AMBIGUOUS_TAIL).match
 _is_ambiguous = re.compile(rf"\s*+{numbers.NUMBER}(?:{numbers.AMBIGUOUS_TAIL})\s*").fullmatch
 _has_digit = re.compile("[0-9]").search
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
+_MAX_PAIRS = 10_000
 _MAX_LAYOUTS = 64
 _MAX_LAYOUT_LENGTH = 2000
 
@@ -152,7 +153,8 @@ class MetricExtractor:
 
     def _lay_out(self, text: str) -> _Layout:
         layout, steps, label_start = _Layout([], [], [], []), [], 0
-        for name, at, is_ambiguous, foreign_tail in find_pairs(self._pairs, text):
+        pairs = find_pairs(self._pairs, text)
+        for name, at, is_ambiguous, foreign_tail in islice(pairs, _MAX_PAIRS):
             if len(text) <= _MAX_LAYOUT_LENGTH and _has_digit(name):
                 # In a nested dict, a name's parts can be anywhere before its value.
                 label = slice(0 if "{" in text else label_start, at.start)
@@ -167,7 +169,11 @@ class MetricExtractor:
                 layout.refused.append((name, at))
             elif name not in self.request.pattern_only:
                 layout.values.append((name, at))
-        layout.steps.extend(slice(start, stop) for _, start, stop in sorted(steps))
+        if next(pairs, None):
+            advice = f"only the first {_MAX_PAIRS} values of a line are searched; print more lines"
+            self._warn("too_many_values", f"{self._where}: {advice}")
+        if len({rank for rank, _, _ in steps}) == len(steps):  # else a value's step is a guess
+            layout.steps.extend(slice(start, stop) for _, start, stop in sorted(steps))
         return layout
 
     def from_object(self, payload: dict[str, Any], line: str = "") -> Found:

@@ -6,8 +6,11 @@ from typing import Any
 NUMBER = (
     r"[-+−]?+(?:(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][-+]?+[0-9]++)?+|(?i:nan|inf(?:inity)?+))"
 )
-# What may follow a number's first part and make it another number: 0,31 and 1'234, or 5k.
-AMBIGUOUS_TAIL = r"[,'_’\u00a0\u202f\u2009][0-9][0-9.,'_]*+|[kKMGB]\b"
+# What may follow a number's first part and make it another number: 0,31, 1'234, 5k, 1 234.5.
+AMBIGUOUS_TAIL = (
+    r"[,'_’\u00a0\u202f\u2009][0-9][0-9.,'_]*+|[kKMGB]\b"
+    r"|(?<![.0-9][0-9]{3})(?<!\.[0-9]{2})(?<!\.[0-9]) [0-9]{3}[.,][0-9]++(?![\w%])"
+)
 # What shows that it was no number at all: 1.2.3, 3/10, 12:30, 2026-01-05, 0x1f, nanny.
 FOREIGN_TAIL = r"[./:-][0-9]|(?![mun]?s\b|sec\b)\w"
 

@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from forwarder.formats import severity, traces
+from forwarder.formats.payloads import MAX_CONTAINERS
 from forwarder.formats.progress import looks_like_bar
 from forwarder.formats.shapes import Builder, ShapeLearner
 from forwarder.model import Severity
@@ -25,10 +26,10 @@ JSON, _INFO, _DEBUG, _WARNING, _SENTENCE, _OTHER, NEEDS_CARE = range(1, 8)
 CALM_CLASSES = frozenset((_INFO, _DEBUG, _WARNING, _SENTENCE))  # their builders never raise
 FLAGS_BY_CLASS = bytes(0 if kind == JSON else TEXT for kind in range(256))
 _CLASSES = rf"""
-    (\{{)
+    (\{{) (?!(?s:.){{{MAX_CONTAINERS}}})
   | (?:{severity.CLOCK}(?:[a-z_.]++\ -\ )?+)?+ (?:(INFO)|(DEBUG)|(WARNING)) [\ :] REST
   | ([A-DF-Za-z])[a-z]++\ [a-z]++\ [a-z] REST
-  | () REST
+  | () (?!\{{) REST
   | ()
 """
 _NO_HEADER = r"(?<!\):)"  # a Python traceback's header is known by its end

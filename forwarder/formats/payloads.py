@@ -12,8 +12,10 @@ from forwarder.formats.terminal import valid_text
 from forwarder.model.logs import MOVED, OWN_STREAM, POD_PLACEHOLDER
 
 MAX_DEPTH = 30  # Fluent Bit's MessagePack reader stops at 32 levels, its frame's included
+MAX_CONTAINERS = 200_000
 _QUICK_DEPTH = 6
 _MAX_DIGITS = 25
+_MAX_FLAT_KEYS, _MAX_FLAT_PREFIX = 20_000, 255
 _INT_RANGE = range(-(2**63), 2**64)
 _STRUCTURE = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
 
@@ -37,15 +39,21 @@ def _exact_int(text: str) -> int | str:
 
 def _exact_float(text: str) -> float | str:
     value = float(text)
-    underflowed = value == 0 and text.lower().partition("e")[0].strip("-0.")
-    return text if math.isinf(value) or underflowed else value
+    return text if math.isinf(value) else value
 
 
 _decode_exactly = json.JSONDecoder(parse_int=_exact_int, parse_float=_exact_float).decode
 
 
+def _is_too_intricate(text: str) -> bool:
+    """An empty map is three bytes of text, and seventy of memory."""
+    return len(text) > MAX_CONTAINERS and text.count("{") + text.count("[") > MAX_CONTAINERS
+
+
 def parse_object(text: str) -> dict[str, Any] | None:
     """The object, if the line is exactly one. Bare NaN and Infinity become floats."""
+    if _is_too_intricate(text):
+        return None
     try:
         return _decode_quickly(text)
     except ValueError:
@@ -54,6 +62,8 @@ def parse_object(text: str) -> dict[str, Any] | None:
 
 def parse_clean_object(text: str) -> dict[str, Any] | None:
     """The same, made clean."""
+    if _is_too_intricate(text):
+        return None
     try:
         return _decode_quickly(text)
     except ValueError:
@@ -133,15 +143,20 @@ def _as_text(value: Any) -> str:
         return "(nested too deeply to keep)"
 
 
-def flatten(payload: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested keys joined with `/`."""
-    flat = {}
-    for key, value in payload.items():
-        if isinstance(value, dict):
-            flat.update(flatten(value, f"{prefix}{key}/"))
-        else:
-            flat[prefix + key] = value
+def flatten(payload: dict[str, Any]) -> dict[str, Any]:
+    """Nested keys joined with `/`. Each repeats its parents', so their number and size are capped."""
+    flat: dict[str, Any] = {}
+    _flatten_into(flat, payload, "")
     return flat
+
+
+def _flatten_into(flat: dict[str, Any], values: dict[str, Any], prefix: str) -> None:
+    for key, value in values.items():
+        if not isinstance(value, dict):
+            if not prefix or len(flat) < _MAX_FLAT_KEYS:
+                flat[prefix + key] = value
+        elif len(prefix) + len(key) < _MAX_FLAT_PREFIX:
+            _flatten_into(flat, value, f"{prefix}{key}/")
 
 
 def add_envelope(payload: dict[str, Any], severity: str, stream: str | None, from_pod: bool) -> int:

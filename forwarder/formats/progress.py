@@ -6,6 +6,7 @@ from itertools import pairwise
 from forwarder.formats.terminal import strip_colours
 
 _BAR = re.compile(r"\d%\||[━█]{3}|\[[=>.#]{5,}+ *+\]|[\d?] ?(?:it/s|s/it)|\d[mu]?s/step")
+_TQDM_END = re.compile(r"\[[\d:]++(?:<[\d:?]++)?, (?:[^\[\]]|\[[^\[\]]*+\])*+\] *+")
 _FILLER = re.compile(r"[\d\s.=>#\-|/\\\x08█▉▊▋▌▍▎▏━╸╺]+")
 _HAS_COUNT = re.compile(r"[\d|/\\.-]")
 _LOOK_AT = 400  # characters of a frame
@@ -15,6 +16,13 @@ def looks_like_bar(text: str) -> bool:
     if "%|" in text or "/s" in text or "s/" in text or "]" in text or not text.isascii():
         return _BAR.search(text, 0, _LOOK_AT) is not None
     return False
+
+
+def split_after_bar(frame: str) -> tuple[str, str]:
+    """tqdm ends no line, so whatever is printed next starts right behind it."""
+    end = _TQDM_END.search(frame, 0, 4 * _LOOK_AT)
+    rest = frame[end.end() :] if end else ""
+    return (frame[: -len(rest)], rest) if strip_colours(rest).strip(" \x08") else (frame, "")
 
 
 def last_frame(text: str) -> str | None:

@@ -13,7 +13,7 @@ from forwarder.formats import ordinary, traces
 from forwarder.formats.framing import NO_STREAM, STDERR, STDOUT, Lines
 from forwarder.formats.metric_lines import Found, MetricExtractor, MetricRequest, Warn
 from forwarder.formats.payloads import add_envelope, clean, parse_clean_object, parse_object
-from forwarder.formats.progress import last_frame, looks_like_bar
+from forwarder.formats.progress import last_frame, looks_like_bar, split_after_bar
 from forwarder.formats.severity import is_python_warning, marked_severity, payload_severity
 from forwarder.formats.terminal import strip_colours, valid_text
 from forwarder.formats.times import own_time
@@ -30,12 +30,13 @@ from forwarder.model import (
 from forwarder.model.logs import TEXT, from_stamp, to_stamp
 
 _MAX_ERROR_LENGTH = 16_000
+_WARNING_LINES = 4
 _NAMES = {STDOUT: "stdout", STDERR: "stderr", NO_STREAM: None}
 
 
 class StreamState(msgspec.Struct, omit_defaults=True):
     held: list[traces.Held] = []
-    after_warning: bool = False  # Python follows a warning with its line of source
+    warning_lines: int = 0  # within this many, a warning's line of source may still come
 
 
 class _Stream:
@@ -171,46 +172,56 @@ class RecordDecoder:
         return stop
 
     def _note_state(self, stream: _Stream) -> None:
-        if stream.state.held or stream.state.after_warning:
+        if stream.state.held or stream.state.warning_lines:
             self.states[stream.key] = stream.state
         else:
             self.states.pop(stream.key, None)
 
     def _end_traces(self, stream: _Stream) -> None:
         stream.joiner.flush()
-        stream.state.after_warning = False
+        stream.state.warning_lines = 0
         self._note_state(stream)
 
     def _decode_odd(self, lines: Lines, index: int, kind: int) -> str:
         """Returns the text in which to look for metrics: none in a trace, as it quotes code."""
         stream, stamp = self._streams[lines.streams[index]], lines.stamps[index]
-        text, state = lines.texts[index], stream.state
+        text = lines.texts[index]
         if piece := lines.pieces.get(index):
             self._end_traces(stream)
             self._add_joined(stream, traces.Joined(stamp, text, None, piece=piece))
             return ""
-        after_warning, state.after_warning = state.after_warning, False
-        payload = parse_clean_object(text) if "{" in text else None
-        frame = last_frame(text) if "\r" in text and payload is None else None
-        text = text if frame is None else frame
-        plain = strip_colours(text)
+        if "\r" not in text or parse_object(text) is not None or not (frame := last_frame(text)):
+            return self._decode_text(stream, stamp, text, kind)
+        frame, rest = split_after_bar(frame)
+        searchable = self._decode_text(stream, stamp, frame, kind, redrawn=True)
+        return (
+            f"{searchable} {self._decode_text(stream, stamp, rest, kind)}" if rest else searchable
+        )
+
+    def _decode_text(
+        self, stream: _Stream, stamp: int, text: str, kind: int, *, redrawn: bool = False
+    ) -> str:
+        state, plain = stream.state, strip_colours(text)
+        warning_lines, state.warning_lines = state.warning_lines, 0
         if state.held and stream.joiner.offer(stamp, text, plain):
             text = ""
-        elif payload is not None:
+        elif "{" in text and (payload := parse_clean_object(text)) is not None:
             stream.builders.note_miss(payload)
             self._add_object(stream, stamp, payload)
         elif kind in ordinary.CALM_CLASSES:
             self._add(stamp, stream.builders.by_class[kind](text), TEXT)  # type: ignore[misc]
+            state.warning_lines = max(0, warning_lines - 1)
         else:
             level = marked_severity(plain)
             if phase := stream.joiner.begin(stamp, text, plain, level):
-                text = text if phase in ("lead", "java_header") or frame else ""
-            elif not level and after_warning and plain.startswith("  "):
+                text = text if phase in ("lead", "java_header") or redrawn else ""
+            elif warning_lines and not (level or redrawn) and _is_source_line(plain):
                 self._add_text(stream, stamp, text, "WARNING")
-                text = ""
+                text = "" if plain.endswith(")") else text
             else:
-                state.after_warning = is_python_warning(plain)
-                level = level or _unmarked_severity(plain) or ("INFO" if frame else None)
+                is_warning = is_python_warning(plain)
+                state.warning_lines = _WARNING_LINES if is_warning else max(0, warning_lines - 1)
+                level = level or _unmarked_severity(plain) or ("INFO" if redrawn else None)
                 self._add_text(stream, stamp, text, level)
         self._note_state(stream)
         return text
@@ -276,6 +287,10 @@ class RecordDecoder:
     def _add_samples(self, time_ns: int, found: Found) -> None:
         for name, value, step in found:
             self._samples.append(Sample(time_ns, name, value, step))
+
+
+def _is_source_line(plain: str) -> bool:
+    return plain.startswith("  ") and not looks_like_bar(plain)
 
 
 def _text_severity(plain: str) -> Severity | None:

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from forwarder.formats.progress import looks_like_bar
 from forwarder.formats.severity import ALARMING, marked_severity
 from forwarder.model import Severity
 
@@ -49,7 +50,8 @@ _find_python_header = re.compile(
     r"(?:  \+ Exception Group )?Traceback \(most recent call last\):$"
     r"|(?:Current thread|Thread) 0x\w+ \(most recent call first\):$"
 ).search
-_is_exception = re.compile(r"[^\W\d][\w.<>]*+(?:: |:?$)").match
+_is_exception = re.compile(r"(?![a-z_0-9]++: *+[-+.0-9])[^\W\d][\w.<>]*+(?:: |:?$)").match
+_is_pair = re.compile(r"\s++[\w/@.-]++\s*+[=:]\s*+[-+.0-9]").match
 _CHAINS = ("During handling of the above exception", "The above exception was the direct cause")
 _CUDA_ADVICE = ("CUDA kernel errors might", "For debugging consider", "Compile with `TORCH_USE")
 _is_process_prefix = re.compile(r"\[[\w,]+\]|\([^()]*pid=|\d+: ").match
@@ -224,10 +226,14 @@ def _next_in_python(trace: Held, body: str) -> Phase | None:
             return "chained"
         if trace.maybe or _python_header(body) or _is_python_frame(body):
             return None
+        if looks_like_bar(body) or _is_pair(body):  # indented, but the program going on
+            return None
         return "raised" if body[0] in " \t" or body.startswith(_CUDA_ADVICE) else None
     if trace.phase == "chained" and _python_header(body):
         return "header"
-    if body[0] in " \t":
+    if body.startswith('> File "'):  # loguru marks the frame that caught it
+        return "frames"
+    if body[0] in " \t" and not looks_like_bar(body):
         return (
             "raised"
             if body.lstrip().startswith("+------------------------------------")

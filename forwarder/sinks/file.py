@@ -48,6 +48,10 @@ class FileSink(Sink[FileSinkConfig, Batch]):
         return iter([None] * len(batches))
 
     def _open(self) -> int:
+        if self.config.path.is_fifo():  # it fails while nothing reads, where O_RDWR would not
+            file = os.open(self.config.path, os.O_WRONLY | os.O_NONBLOCK)
+            os.set_blocking(file, True)
+            return file
         self.config.path.parent.mkdir(parents=True, exist_ok=True)
         return os.open(self.config.path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o640)
 

@@ -11,6 +11,7 @@ import zlib
 import msgspec
 
 _HEAD_LENGTH = 4096
+_START_LENGTH = 32
 _TAIL_LENGTH = 128
 _RESERVED_DESCRIPTORS = 256  # for journals, sockets and other sources
 # Deflate reaches about 1030 to 1, and only on a run of one byte. Logs stay far below.
@@ -37,7 +38,9 @@ class Mark(msgspec.Struct, array_like=True):
     size: int = 0
     head_length: int = 0
     head_checksum: int = 0
+    start: bytes = b""
     tail: bytes = b""  # just before `offset`
+    follows_gap: bool = False  # its first line does not continue the last one read
 
 
 def signature_of(status: os.stat_result) -> tuple[int, int, int]:
@@ -57,6 +60,8 @@ class LogFile:
         self.descriptor: int | None = None
         self.inode = 0  # of the descriptor, which may outlive the file at `path`
         self.compressed = False
+        self.is_dormant = False  # open, but not polled
+        self.looked_to = 0
         self.quiet_since: float | None = None
         self._gzip: gzip.GzipFile | None = None
 
@@ -82,10 +87,17 @@ class LogFile:
         if status.st_ino != self.mark.signature[0] or not stat.S_ISREG(status.st_mode):
             os.close(descriptor)
             raise Replaced
-        self.descriptor, self.inode = descriptor, status.st_ino
+        self.take(descriptor)
+        return descriptor
+
+    def take(self, descriptor: int) -> None:
+        self.descriptor, self.inode, self.is_dormant = descriptor, self.mark.signature[0], False
         self.compressed = (self.path or "").endswith(".gz")
         LogFile.open_count += 1
-        return descriptor
+
+    def close_if_listed(self) -> None:
+        if self.path and self.inode == self.mark.signature[0]:
+            self.close()
 
     def close(self) -> None:
         if self.descriptor is not None:
@@ -134,6 +146,7 @@ class LogFile:
                 return  # reading it reports the damage
             if zlib.crc32(head[: mark.head_length]) == mark.head_checksum:
                 mark.head_length, mark.head_checksum = len(head), zlib.crc32(head)
+                mark.start = head[:_START_LENGTH]
 
     def holds(self, mark: Mark) -> bool:
         """Whether this file starts with the bytes that `mark` has seen."""
@@ -146,6 +159,21 @@ class LogFile:
                 raise
             self._gzip = None
             return False
+
+    def cuts_short(self, mark: Mark) -> bool:
+        """Whether this is a copy made before the last of what `mark` has seen was written.
+
+        If so, the mark becomes this file's.
+        """
+        self.measure()
+        own = self.mark
+        if own.size >= max(mark.offset, mark.head_length) or not mark.start.startswith(own.start):
+            return False
+        if own.head_length >= mark.head_length and own.head_checksum != mark.head_checksum:
+            return False
+        mark.head_length, mark.head_checksum = own.head_length, own.head_checksum
+        mark.size, mark.offset, mark.tail = own.size, min(mark.offset, own.size), b""
+        return True
 
     def skip_to_end(self) -> None:
         self.mark.offset, self.mark.tail = self.mark.size, b""
@@ -194,3 +222,14 @@ class LogFile:
             if not parts:
                 raise Unreadable(f"its gzip data is damaged ({error})") from None
         return b"".join(parts)
+
+
+def is_file_of(mark: Mark, path: str) -> bool:
+    """Whether the file at `path` has the mark's inode and its bytes."""
+    file = LogFile(Mark(signature=mark.signature), path)
+    try:
+        return file.holds(mark)
+    except Replaced:
+        return False
+    finally:
+        file.close()

@@ -45,12 +45,14 @@ class FolderIndex:
         self.folder, self.exists = folder, True
         self._by_base: dict[str, list[str]] = defaultdict(list)
         self._by_inode: dict[int, str] = {}
+        self._names: set[str] = set()
         self.links: set[str] = set()
         self._changed_ns = _changed_ns(folder)
         try:
             with os.scandir(folder) as entries:
                 for entry in entries:
                     self._by_base[base_name(entry.name)].append(entry.name)
+                    self._names.add(entry.name)
                     self._by_inode[entry.inode()] = entry.name
                     if entry.is_symlink():
                         self.links.add(entry.name)
@@ -67,10 +69,15 @@ class FolderIndex:
     def sequence(self, base: str, known_inodes: tuple[int, ...] = ()) -> list[Listed]:
         """Oldest first, after any known file that has been given an unrelated name."""
         names = self._by_base.get(base, [])
+        if base in self._names and base not in names:  # it only looks like a rotation
+            names = [*names, base]
         renamed = (self._by_inode.get(inode) for inode in known_inodes)
         return [
             *(Listed(self._path(n), True, None, True) for n in renamed if n and n not in names),
-            *(Listed(self._path(n), n != base, _parse(n)[1]) for n in oldest_first(base, names)),
+            *(
+                Listed(self._path(n), n != base, _parse(n)[1] if n != base else None)
+                for n in oldest_first(base, names)
+            ),
         ]
 
     def _path(self, name: str) -> str:

@@ -1,41 +1,40 @@
 """One log as a sequence of files: gzipped, rotated, then current.
 
-Each listing is matched against the files already known. An open file is known by its inode,
-which cannot be reused while we hold it. Any other is known by its content. The oldest file with
-unread bytes is always the one read, which also covers a late write to a renamed file.
+The oldest file with unread bytes is always the one read, which also covers a late write to a
+renamed file.
 """
 
 import errno
 import os
-import stat
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
 from forwarder.errors import describe
+from forwarder.tail.identity import Lister, identify
 from forwarder.tail.log_file import LogFile, Mark, Replaced, Unreadable, signature_of
 from forwarder.tail.rotated_names import Listed
 from forwarder.telemetry import Stats
 
 LINGER = 5.0  # seconds that a rotated or deleted file stays open for a late write
-_COMPARED = 4096
+_LOOK_OVERLAP = 4096
 _BYTES_PER_LINE = 150  # to estimate a loss, when the lines themselves cannot be seen
 
 
 class Chunk(NamedTuple):
     data: bytes
     starts_file: bool
+    follows_gap: bool
 
 
 class FileSequence:
-    """`list_files` gets the inodes of the known files. OSErrors are the caller's to report."""
+    """OSErrors are the caller's to report."""
 
-    def __init__(
-        self, list_files: Callable[[tuple[int, ...]], list[Listed]], saved: list[Mark], stats: Stats
-    ) -> None:
+    def __init__(self, list_files: Lister, saved: list[Mark], stats: Stats) -> None:
         self._list_files, self._stats = list_files, stats
         self.files = [LogFile(mark) for mark in saved]
         self._open_or_unread: list[LogFile] = []
+        self._ends_in_gap = False
         self.changed = False  # the marks differ from those last taken
 
     def take_marks(self) -> list[Mark]:
@@ -79,6 +78,14 @@ class FileSequence:
                 self._match_listing(skip)
                 return
 
+    def start_with(self, path: str, descriptor: int) -> None:
+        """Takes over a file that was opened as it appeared. Only before the first `refresh`."""
+        file = LogFile(
+            Mark(os.fsencode(path), signature=(os.fstat(descriptor).st_ino, -1, 0)), path
+        )
+        file.take(descriptor)
+        self.files.append(file)
+
     def read(self, limit: int) -> Chunk | None:
         """The next bytes, or None if there are none now."""
         for _ in range(len(self.files) + 3):
@@ -96,7 +103,7 @@ class FileSequence:
                 data = file.read(limit)
             except Replaced:
                 file.close()
-                file.mark.signature = (0, 0, 0)
+                file.mark.signature = (file.mark.signature[0], -1, 0)
                 self.refresh()
                 continue
             except Unreadable as error:
@@ -104,20 +111,36 @@ class FileSequence:
                 continue
             if data:
                 self.changed = True
-                return Chunk(data, starts_file)
+                return Chunk(data, starts_file, starts_file and file.mark.follows_gap)
             if not any(other.unread for other in files):
                 return None
         return None
 
+    def look_ahead(self, limit: int) -> tuple[bytes, int]:
+        """Unread bytes that no earlier call has shown, and how much is to be read before their end."""
+        before = 0
+        for file in self._open_or_unread:
+            if file.descriptor is not None and not file.compressed:
+                file.measure()
+                start = max(file.looked_to - _LOOK_OVERLAP, file.mark.offset)
+                if max(file.looked_to, start) < file.mark.size:
+                    data = file.peek(start, limit)
+                    file.looked_to = start + len(data)
+                    return data, before + file.looked_to - file.mark.offset
+            before += file.unread
+        return b"", 0
+
     def close_finished(self, now: float, *, ended: bool = False) -> None:
-        """Closes read files that nothing will write to. With `ended`, the current one too."""
+        """Stops polling read files that nothing should write to. With `ended`, the current too.
+
+        The last two stay open while they exist, so that a write to one is seen even then.
+        """
         for file in self._open_or_unread:
             if file.unread:
                 continue
             file.quiet_since = file.quiet_since or now
             superseded = file is not self.files[-1] and now - file.quiet_since > LINGER
-            if ended or superseded or file.compressed:
-                self._close(file)
+            file.is_dormant = ended or superseded or file.compressed
         self._forget_unlisted()
 
     def let_go(self, file: LogFile, advice: str) -> None:
@@ -129,9 +152,10 @@ class FileSequence:
 
     def spare_descriptors(self) -> None:
         """Closes what can be opened again. `refresh` then has to notice any growth."""
-        for file in self._open_or_unread:
-            if file.path and not (file.compressed and file.unread and file.mark.offset):
-                self._close(file)
+        for file in self.files:
+            # Opening a half-read gzip file again would mean inflating it again.
+            if not (file.compressed and file.unread and file.mark.offset):
+                file.close_if_listed()
         self._forget_unlisted()
 
     def skip_all(self) -> None:
@@ -145,22 +169,22 @@ class FileSequence:
         for file in self.files:
             file.close()
 
-    def _close(self, file: LogFile) -> None:
-        if (
-            file.descriptor is not None
-            and not file.compressed
-            and file.inode != file.mark.signature[0]
-        ):
-            file.measure()
-            if file.unread:
-                return
-        file.close()
-
     def _forget_unlisted(self) -> None:
+        last_two = self.files[-2:]
+        for file in self.files:
+            if file.is_dormant and file.descriptor is not None:
+                if not file.compressed:
+                    file.measure()
+                file.is_dormant = not file.unread
+                still_there = file.path and file.inode == file.mark.signature[0]
+                if file.is_dormant and (file.compressed or not still_there or file not in last_two):
+                    file.close()
         kept = [file for file in self.files if file.path or file.descriptor is not None]
         self.changed |= len(kept) != len(self.files)
         self.files = kept
-        self._open_or_unread = [f for f in kept if f.unread or f.descriptor is not None]
+        self._open_or_unread = [
+            file for file in kept if file.unread or not (file.descriptor is None or file.is_dormant)
+        ]
 
     def _lose(self, file: LogFile, reason: str, why: str) -> None:
         lines = max(1, file.unread // _BYTES_PER_LINE)
@@ -168,106 +192,35 @@ class FileSequence:
         path = os.fsdecode(file.mark.path)
         self._stats.lose(lines, reason, f"{amount} of {path} could not be read: {why}")
         file.mark.size = file.mark.offset
-        self.changed = True
+        self._note_gap_after(file)
+
+    def _note_gap_after(self, file: LogFile) -> None:
+        later = self.files[self.files.index(file) + 1 :]
+        if later:
+            later[0].mark.follows_gap = True
+        self._ends_in_gap, self.changed = not later, True
 
     def _match_listing(self, skip: Callable[[Listed], bool]) -> None:
-        inodes = tuple(file.inode or file.mark.signature[0] for file in self.files)
-        found = [
-            (listed, status) for listed in self._list_files(inodes) if (status := _stat(listed))
-        ]
-        matched = self._match_by_inode(found)
-        strangers = {
-            index: LogFile(Mark(signature=signature_of(status)), listed.path)
-            for index, (listed, status) in enumerate(found)
-            if index not in matched
-        }
-        try:
-            self._match_by_content(found, strangers, matched)
-            for index, stranger in strangers.items():
-                listed = found[index][0]
-                if not listed.only_if_known and not self._is_fresh_copy(
-                    stranger, listed, found, matched
-                ):
-                    matched[index] = LogFile(Mark())
-        finally:
-            for stranger in strangers.values():
-                stranger.close()
-        known, was_current = self.files, self.files[-1:]
-        gone = [file for file in known if file not in matched.values()]
-        newcomers = [matched[index] for index in sorted(matched) if matched[index] not in known]
-        current = matched.get(len(found) - 1) if found and not found[-1][0].rotated else None
+        known = self.files
+        pairs = identify(self._list_files, known)
+        listed_files = [file for _, file in pairs]
+        gone = [file for file in known if file not in listed_files]
+        newcomers = [file for file in listed_files if file not in known]
+        current = listed_files[-1] if pairs and not pairs[-1][0].listed.rotated else None
+        outran_us = any(found.listed.rotated and file in newcomers for found, file in pairs)
         self.files = sorted(known + newcomers, key=lambda file: file is current)
-        for file in gone:
-            file.path = None
+        if newcomers and self._ends_in_gap:
+            newcomers[0].mark.follows_gap, self._ends_in_gap = True, False
+        for (listed, _), file in pairs:
+            file.path = listed.path
         try:
-            for index, file in matched.items():
-                self._place(file, *found[index], skip(found[index][0]) and file in newcomers)
             for file in gone:
-                self._note_gone(
-                    file, file in was_current and any(f.mark.rotated for f in newcomers)
-                )
+                file.path = None
+                self._note_gone(file, outran_us and file is known[-1])
+            for (listed, status), file in pairs:
+                self._place(file, listed, status, file in newcomers and skip(listed))
         finally:
             self._forget_unlisted()
-
-    def _match_by_inode(self, found: list[tuple[Listed, os.stat_result]]) -> dict[int, LogFile]:
-        matched: dict[int, LogFile] = {}
-        for file in self.files:
-            for index, (listed, status) in enumerate(found):
-                if index in matched:
-                    continue
-                if file.descriptor is not None and file.inode == status.st_ino:
-                    unchanged = file.compressed or file.mark.signature == signature_of(status)
-                    if unchanged or file.holds(file.mark):
-                        matched[index] = file
-                    else:
-                        file.close()  # truncated: a copy may have its bytes
-                    break
-                same_stamp = listed.stamp and listed.stamp == file.mark.stamp
-                if same_stamp or file.mark.signature == signature_of(status):
-                    matched[index] = file
-                    break
-        return matched
-
-    def _match_by_content(
-        self,
-        found: list[tuple[Listed, os.stat_result]],
-        strangers: dict[int, LogFile],
-        matched: dict[int, LogFile],
-    ) -> None:
-        for file in self.files:
-            mark = file.mark
-            if file in matched.values() or (file.descriptor is not None and not file.is_deleted()):
-                continue
-            if file.descriptor is not None and not file.compressed:
-                file.measure()
-            for index, stranger in strangers.items():
-                listed, status = found[index]
-                same_inode = status.st_ino == mark.signature[0]
-                # A rotated file becomes current again only if the kubelet renames it back.
-                possible = same_inode or (listed.rotated and not mark.stamp) or not mark.rotated
-                if possible and mark.head_length and stranger.holds(mark):
-                    if not stranger.compressed and not listed.rotated:
-                        file.close()  # replaced by a longer copy, which is the one to follow
-                    matched[index] = file
-                    strangers.pop(index).close()
-                    break
-
-    @staticmethod
-    def _is_fresh_copy(
-        stranger: LogFile,
-        listed: Listed,
-        found: list[tuple[Listed, os.stat_result]],
-        matched: dict[int, LogFile],
-    ) -> bool:
-        """Copy-and-truncate is between its two steps, so the original still has these bytes."""
-        original = matched.get(len(found) - 1)
-        if not listed.rotated or found[-1][0].rotated or original is None or original.path is None:
-            return False
-        size = stranger.mark.signature[1]
-        length = min(size, _COMPARED)
-        return not listed.path.endswith(".gz") and all(
-            stranger.peek(at, length) == original.peek(at, length) for at in (0, size - length)
-        )
 
     def _place(self, file: LogFile, listed: Listed, status: os.stat_result, skip: bool) -> None:
         mark, signature = file.mark, signature_of(status)
@@ -288,29 +241,22 @@ class FileSequence:
         if skip:
             file.skip_to_end()
         if LogFile.descriptors_are_scarce():
-            self._close(file)
+            file.close_if_listed()
 
     def _note_gone(self, file: LogFile, outran_us: bool) -> None:
+        mark = file.mark
+        if mark.size and not mark.rotated and (file.descriptor is None or file.is_deleted()):
+            self._note_gap_after(file)  # it was not rotated, but written afresh
         if file.descriptor is not None:
             if not file.compressed:
                 file.measure()
-        elif file.unread or (outran_us and not file.mark.rotated and file.mark.head_length):
+        elif file.unread or (outran_us and not mark.rotated and mark.head_length):
             self._lose(
                 file,
                 "rotated_away",
                 "it was deleted or truncated while it was not open here; keep more or larger "
                 "rotated files (the kubelet's containerLogMaxFiles and containerLogMaxSize)",
             )
-
-
-def _stat(listed: Listed) -> os.stat_result | None:
-    try:
-        status = os.stat(listed.path)
-    except (FileNotFoundError, NotADirectoryError):
-        if os.path.islink(listed.path):
-            return None
-        raise Replaced from None
-    return status if stat.S_ISREG(status.st_mode) else None
 
 
 def explain(error: OSError) -> str:

@@ -86,6 +86,7 @@ def test_a_config_saved_on_windows_loads(load, encoding):
         ("- a", "the top level: must be a map"),
         ("My config\nsinks: {}", "c.yaml:2: not valid YAML"),
         ("sinks:\n\tout: {}", "indent with spaces"),
+        ("sinks:\n  out:\xa0{}", "c.yaml:2: YAML cannot use a no-break space"),
         ("a: &a [*a]", "nest or repeat too much"),
         ("sinks: {_trials: {type: stdout}}", "is not a usable name"),
         ("sinks: {out: stdout}", "needs a `type`"),

@@ -166,3 +166,16 @@ def test_deleted_files_held_open_are_capped_and_the_loss_is_counted(make, tmp_pa
     agent.settle()
     assert list(agent.lost()) == ["deleted_unread"]
     assert [log.files.held_deleted() for log in agent.source.turns.followers.values()] == [[]]
+
+
+def test_containers_that_give_no_metrics_leave_the_headroom_to_those_that_do(make, tmp_path):
+    sinks = {"logs": Destination(), "samples": Destination("metrics")}
+    agent = node_with_backlog(make, tmp_path, sinks, names=["loss"])
+    for pod in range(20):
+        append(
+            container_log(tmp_path / "pods", f"web-{pod}"), cri("no packet loss " + "x" * 500) * 200
+        )
+    agent.settle()
+    append(container_log(tmp_path / "pods", "trainer"), cri(*numbered(600), "loss=0.5"))
+    agent.settle()
+    assert sinks["samples"].items == [0.5]

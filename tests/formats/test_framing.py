@@ -100,7 +100,7 @@ def test_a_line_in_no_runtime_format_is_kept_whole(junk):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("prefix", ["", f"{TIME} stdout F "])
 def test_a_file_as_people_save_it_gives_the_clean_result(encoding, newline, prefix):
     lines = ['{"message": "é😀"}', "", "loss=0.5"]

@@ -1,6 +1,7 @@
 import pytest
 
 from forwarder.formats.metric_lines import MetricRequest
+from forwarder.formats.payloads import flatten
 from tests.support.batches import TIME, TIME_NS
 from tests.support.decoding import decode, decode_lines
 
@@ -14,6 +15,7 @@ from tests.support.decoding import decode, decode_lines
         ("loss=888", 888),
         ("loss : +.5", 0.5),
         ("loss=0.5.", 0.5),
+        ("loss=0.125 100.5 it/s", 0.125),
         ("loss=0.5, acc=1", 0.5),
         ("acc=1,loss=0.5,lr=2", 0.5),
         ("[loss=0.5]", 0.5),
@@ -56,7 +58,8 @@ def test_what_only_resembles_the_metric_gives_nothing(line):
 
 
 @pytest.mark.parametrize(
-    "line", ["loss=0,31", "loss=1,234.5", "loss: 1'234", "loss=5k", '{"loss": "0,31"}']
+    "line",
+    ["loss=0,31", "loss=1,234.5", "loss: 1'234", "loss=5k", "loss=1 234.5", '{"loss": "0,31"}'],
 )
 @pytest.mark.parametrize("patterns", [(), (r"(loss)\W+([\d.]+)",)])
 def test_an_ambiguous_number_is_refused_with_a_warning(line, patterns):
@@ -76,6 +79,7 @@ def test_an_ambiguous_number_is_refused_with_a_warning(line, patterns):
         ("step=0.5 epoch=2 loss=1", 2),
         ("step=1,000 loss=1", None),
         ("step=9007199254740993 loss=1", 9007199254740993),
+        ('[{"step": 1, "acc": 1}, {"step": 2, "loss": 1}]', None),
         ("step=1e30 loss=1", None),
         ('{"step": 7, "message": "loss=1"}', 7),
         ('{"Step": 7, "loss": 1}', 7),
@@ -155,3 +159,9 @@ def test_plain_lines_keep_their_own_time_or_get_increasing_ones():
 )
 def test_lines_that_differ_only_in_a_digit_of_the_name_are_told_apart(lines, name):
     assert decode_lines(*lines, names=[name]).samples == [[name, 2, None], [name, 4, None]]
+
+
+def test_a_long_key_over_many_keys_is_not_multiplied():
+    assert flatten({"k" * 20_000: dict.fromkeys(map(str, range(20_000)), 0), "loss": 1}) == {
+        "loss": 1
+    }

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from forwarder.formats.payloads import MAX_DEPTH
-from tests.support.batches import TIME_NS, log_batch, pod_origin
-from tests.support.decoding import decode_lines
+from forwarder.formats.payloads import MAX_CONTAINERS, MAX_DEPTH
+from tests.support.batches import TIME_NS, cri, log_batch, pod_origin
+from tests.support.decoding import decode, decode_lines
 
 ENVELOPE = ("severity", "stream", "kubernetes")
 KEYS = st.text(max_size=4) | st.sampled_from([*ENVELOPE, "message", "level"])
@@ -84,3 +84,8 @@ def test_nesting_past_the_limit_is_kept_as_its_text(depth):
         value = value["a"]
     extra = depth - MAX_DEPTH
     assert value == ('{"a":' * extra + "1" + "}" * extra if extra else 1)
+
+
+def test_a_line_of_countless_maps_stays_text_even_if_its_keys_are_known():
+    line = '{"a": [' + "{}," * MAX_CONTAINERS + "{}]}"
+    assert decode([cri('{"a": []}') * 50, cri(line)]).messages[-1] == line

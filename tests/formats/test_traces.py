@@ -99,3 +99,46 @@ def test_an_unfinished_trace_waits_longer_than_a_finished_one(lines, held_at, se
     assert decoder.expire(int(held_at * 1e9)) == []
     [batch] = decoder.expire(int(sent_at * 1e9))
     assert batch.records()[0][1]["message"] == lines
+
+
+@pytest.mark.parametrize(
+    "trace", [PYTHON, '  File "a.py", line 1, in f\n    traceback.print_stack()']
+)
+@pytest.mark.parametrize(
+    "line", ["loss: 0.5", "  loss = 0.5", "\r 33%|█  | 1/3 [00:00<00:00, 9it/s, loss=0.5]"]
+)
+def test_a_trace_does_not_swallow_the_metric_line_after_it(trace, line):
+    if line.startswith("  ") and trace != PYTHON:
+        line = line.strip()  # between frames, an indented line is source
+    result = decode_lines(*trace.split("\n"), line, names=["loss"])
+    assert (result.messages, result.samples) == ([trace, line.strip("\r")], [["loss", 0.5, None]])
+
+
+def test_logurus_marked_frame_stays_in_its_trace():
+    lines = [
+        "Traceback (most recent call last):",
+        "",
+        '> File "a.py", line 1, in f',
+        "    1 / 0",
+        "",
+        "OSError: x",
+    ]
+    assert decode_lines(*lines).messages == ["\n".join(lines)]
+
+
+@pytest.mark.parametrize(
+    ("printed_next", "severity"),
+    [
+        ("10:00:00,545 - ERROR - root - failed", "ERROR"),
+        ('{"level": "warn"}', "WARNING"),
+        (PYTHON, "ERROR"),
+    ],
+)
+def test_what_is_printed_right_behind_a_bar_is_a_record_of_its_own(printed_next, severity):
+    bar = " 33%|███▎ | 1/3 [00:00<00:00, 6626it/s, loss=0.5]"
+    result = decode_lines(*f"\r{bar}{printed_next}".split("\n"), stream="stderr", names=["loss"])
+    assert (result.messages[0], result.severities, result.samples) == (
+        bar,
+        ["INFO", severity],
+        [["loss", 0.5, None]],
+    )

@@ -71,3 +71,9 @@ def test_a_full_device_is_retried_with_the_cause(sink_context):
 
     with pytest.raises(Retry, match="No space left on device"):
         FileSink(FileSinkConfig(path=Path("/dev/full")), sink_context).send(log_batch(["a"]))
+
+
+def test_a_pipe_that_nobody_reads_takes_nothing(tmp_path, sink_context):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(Retry, match="cannot write"):
+        FileSink(FileSinkConfig(path=tmp_path / "pipe"), sink_context).send(log_batch(["a"]))

@@ -1,3 +1,4 @@
+import gzip
 import shutil
 
 import pytest
@@ -134,3 +135,88 @@ def test_lines_written_copied_and_truncated_between_two_looks_are_read_from_the_
     copy_and_truncate(log)
     append(log, b"b\n")
     assert agent.settle() == ["a", "b"]
+
+
+def follow(tmp_path, pattern):
+    return Stepped(tmp_path, "file", path=[str(tmp_path / pattern)], names=["loss"])
+
+
+def test_files_that_only_look_like_rotations_are_separate_logs(tmp_path):
+    agent = follow(tmp_path, "workerlog.*")
+    append(tmp_path / "workerlog.1", b"loss=0.")
+    append(tmp_path / "workerlog.0", b"rank 0\n")
+    agent.settle()
+    agent.restart()
+    append(tmp_path / "workerlog.1", b"25\n")
+    assert agent.settle() == ["rank 0", "loss=0.25"]
+    assert [batch.origin.tag for batch in agent.sinks["logs"].batches] == [
+        "file.in.workerlog.0",
+        "file.in.workerlog.1",
+    ]
+
+
+def test_a_log_that_is_born_and_rotated_while_we_are_stopped_is_read_whole(agent, log):
+    agent.settle()
+    agent.crash()
+    append(log, b"one\n")
+    logrotate(log)
+    append(log, b"two\n")
+    agent.start()
+    assert agent.settle() == ["one", "two"]
+
+
+@pytest.mark.parametrize("deleted", [False, True])
+def test_a_new_run_does_not_continue_the_old_runs_unfinished_line(agent, log, deleted):
+    append(log, b"first run\nloss=0.")
+    agent.settle()
+    if deleted:
+        log.unlink()
+    log.write_bytes(b"2026 second run\n")
+    assert agent.settle() == ["first run", "loss=0.", "2026 second run"]
+
+
+@pytest.mark.parametrize("step", ["notice", "restart"])
+def test_a_linked_or_renamed_folder_repeats_nothing(tmp_path, step):
+    (run := tmp_path / "runs" / "run3").mkdir(parents=True)
+    append(run / "metrics.log", b"loss=1\n")
+    run.with_name("latest").symlink_to("run3")
+    (run / "up").symlink_to("..")
+    agent = follow(tmp_path, "runs/**/metrics.log")
+    agent.settle()
+    assert [batch.origin.tag for batch in agent.sinks["logs"].batches] == [
+        "file.in.run3.metrics.log"
+    ]
+    append(run.rename(run.with_name("best")) / "metrics.log", b"loss=2\n")
+    getattr(agent, step)()
+    assert agent.settle() == ["loss=1", "loss=2"]
+
+
+def test_an_archive_and_a_checkpoint_that_starts_empty_are_not_text(tmp_path):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run" / "model.tar.gz").write_bytes(gzip.compress(bytes(range(256)) * 99))
+    (tmp_path / "run" / "model.pt").touch()
+    agent = follow(tmp_path, "run")
+    agent.settle()
+    append(tmp_path / "run" / "model.pt", bytes(range(256)) * 99)
+    assert agent.settle() == []
+    assert agent.context.stats.warnings == {"not_text": 2}
+
+
+@pytest.mark.parametrize("count", [1, 1000])
+def test_a_line_read_between_the_copy_and_the_truncation_repeats_nothing(agent, log, count):
+    lines = [f"line {number}" for number in range(count)]
+    append(log, "".join(f"{line}\n" for line in lines).encode())
+    agent.settle()
+    shutil.copy(log, f"{log}.1")
+    append(log, b"between\n")
+    agent.settle()
+    log.write_bytes(b"after\n")
+    assert (agent.settle(), agent.lost()) == ([*lines, "between", "after"], {})
+
+
+@pytest.mark.parametrize(("path", "status"), [("typo.log", 1), ("typo/*.log", 1), ("*.log", 0)])
+def test_once_fails_on_a_name_that_does_not_exist_but_not_on_an_empty_folder(
+    forwarder, tmp_path, path, status
+):
+    agent = forwarder(sources={"notes": {"type": "file", "path": tmp_path / path}})
+    assert "no file matches" in agent.once(status=status).stderr

@@ -228,3 +228,29 @@ def test_a_file_opened_empty_and_compressed_unseen_is_read_once(log, meanwhile):
         append(log, cri("b"))
 
     assert meanwhile(change) == ["a", "b"]
+
+
+@pytest.mark.parametrize("successor", ["1.log", "0.log"])
+def test_a_very_late_write_to_a_file_that_is_then_deleted_still_arrives(
+    agent, log, successor, monkeypatch
+):
+    monkeypatch.setattr("forwarder.tail.sequence.LINGER", -1)
+    append(log, cri("a"))
+    agent.settle()
+    old = rotate(log, 0) if successor == "0.log" else log
+    append(log.with_name(successor), cri("b"))
+    agent.settle()
+    append(old, cri("late"))
+    old.unlink()
+    assert agent.settle() == ["a", "b", "late"]
+
+
+def test_a_log_that_comes_and_goes_while_the_reader_is_busy_is_opened_by_the_watcher(
+    agent, tmp_path
+):
+    agent.notice()
+    append(brief := container_log(tmp_path / "pods", "brief"), cri("a"))
+    agent.source._on_path_change(str(brief))
+    shutil.rmtree(brief.parents[1])
+    assert agent.settle() == ["a"]
+    assert agent.context.load() == {}

@@ -31,6 +31,14 @@ class LogName(NamedTuple):
         return self.pod_folder.split("_")
 
 
+def current_log_at(relative: str) -> LogName | None:
+    parts = relative.split("/")
+    match = _LOG_NAME.fullmatch(parts[-1])
+    if len(parts) != 3 or not match or not is_pod_folder(parts[0]) or not parts[1].isprintable():
+        return None
+    return LogName(parts[0], parts[1], int(match[1]))
+
+
 def is_pod_folder(name: str) -> bool:
     return name.count("_") == 2 and name.isprintable()
 

@@ -1,9 +1,10 @@
 """Finds containers' logs as they come and go, and gives each a follower."""
 
 import os
+import stat
 import time
 from collections import defaultdict, deque
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from forwarder.errors import ForwarderError
 from forwarder.follow.lines import SavedLog
@@ -12,7 +13,13 @@ from forwarder.kube.pods import Pod
 from forwarder.plugin import Source, SourceContext
 from forwarder.settings import Selection
 from forwarder.sources.containers.container_log import LOG_PREFIX, REREAD_PREFIX, ContainerLog
-from forwarder.sources.containers.layout import LogName, instances_in, is_pod_folder, subfolders
+from forwarder.sources.containers.layout import (
+    LogName,
+    current_log_at,
+    instances_in,
+    is_pod_folder,
+    subfolders,
+)
 from forwarder.sources.containers.settings import ContainersConfig
 from forwarder.sources.containers.volumes import PodVolumes
 from forwarder.tail.rotated_names import FolderIndex
@@ -21,6 +28,7 @@ from forwarder.tail.watcher import Watcher
 
 _RESCAN_INTERVAL = 20.0
 _RESCAN_UNWATCHED = 0.4  # a pod's folder can come and go in half a second
+_MAX_OPENED = 64
 _RESCAN_SHARE = 0.1  # of the time, at most
 
 
@@ -38,6 +46,7 @@ class ContainersSource(Source[ContainersConfig]):
         self._by_folder: dict[str, list[ContainerLog]] = defaultdict(list)
         self._by_uid: dict[str, list[ContainerLog]] = defaultdict(list)
         self._changed_folders: set[str | None] = set()  # filled by the watcher's thread
+        self._opened: deque[tuple[LogName, str, int]] = deque()
         self._changed_pods: deque[Pod] = deque()  # and by the cluster's
         self._next_rescan = self._next_link_check = self._next_watch = 0.0
 
@@ -59,6 +68,8 @@ class ContainersSource(Source[ContainersConfig]):
 
     def close(self) -> None:
         self.turns.close()
+        while self._opened:
+            os.close(self._opened.pop()[2])
 
     def _pod_folders(self) -> list[str]:
         try:
@@ -72,10 +83,30 @@ class ContainersSource(Source[ContainersConfig]):
             raise ForwarderError(f"cannot list {self._root}: {explain(error)}") from None
 
     def _on_path_change(self, path: str | None) -> None:
-        name = (path or "").removeprefix(self._root).strip("/").partition("/")[0]
-        self._changed_folders.add(name or None)
+        """In the watcher's thread. It opens a new log, which may be gone before our next turn."""
+        relative = (path or "").removeprefix(self._root).strip("/")
+        name = current_log_at(relative)
+        is_new = name and LOG_PREFIX + name.key not in self.turns.followers
+        if name and path and is_new and len(self._opened) < _MAX_OPENED:
+            with suppress(OSError):
+                flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY
+                self._opened.append((name, path, os.open(path, flags)))
+        self._changed_folders.add(relative.partition("/")[0] or None)
+
+    def _take_opened(self) -> None:
+        name, path, descriptor = self._opened.popleft()
+        key = LOG_PREFIX + name.key
+        is_known = key in self.turns.followers or key in self._saved
+        if is_known or not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            os.close(descriptor)
+            return
+        self._follow(name)
+        self.turns.followers[key].files.start_with(path, descriptor)
+        self._scan_pod(name.pod_folder)
 
     def discover(self, now: float) -> None:
+        while self._opened:
+            self._take_opened()
         if now >= self._next_rescan or None in self._changed_folders:
             self._rescan()
         while self._changed_folders:

@@ -1,0 +1,57 @@
+"""One plain log. Nothing says when its writer ends, so it ends when its files are gone."""
+
+import os
+from collections.abc import Callable
+
+from forwarder.follow.lines import LinesConfig, LogFollower, SavedLog
+from forwarder.formats.metric_lines import MetricRequest
+from forwarder.formats.terminal import valid_text
+from forwarder.plugin import Origin, SourceContext
+from forwarder.sources.file.matching import holds_text
+from forwarder.tail.rotated_names import FolderIndex, Listed
+from forwarder.tail.sequence import LINGER
+
+
+class PlainLog(LogFollower):
+    """Its key is the path of its current file."""
+
+    def __init__(
+        self,
+        path: str,
+        tag: str,
+        index_of: Callable[[str], FolderIndex],
+        config: LinesConfig,
+        context: SourceContext,
+        saved: SavedLog | None,
+    ) -> None:
+        origin = Origin(source=context.name, tag=valid_text(tag), path=valid_text(path))
+        request = MetricRequest.from_config(context.runtime.metrics)
+        super().__init__(path, self._list, origin, request, "auto", config, context, saved)
+        self._index_of = index_of
+        self._is_text = True if any(mark.offset for mark in self.saved.marks) else None
+        self._unlisted_since: float | None = None
+
+    def _list(self, inodes: tuple[int, ...]) -> list[Listed]:
+        folder, name = os.path.split(self.key)
+        return self._index_of(folder).sequence(name, inodes)
+
+    def is_left_out(self) -> bool:
+        if self._is_text is None:  # it was empty when it was found
+            self._is_text = holds_text(self.key)
+            if self._is_text is False:
+                warn_not_text(self.context, self.key)
+        return self._is_text is False
+
+    def has_ended(self, now: float) -> bool:
+        self._unlisted_since = None if self.files.is_listed else self._unlisted_since or now
+        return self._unlisted_since is not None and now - self._unlisted_since > LINGER
+
+    def is_about_to_vanish(self) -> bool:
+        return bool(self.files.held_deleted())
+
+    def can_rest(self) -> bool:
+        return self._unlisted_since is None
+
+
+def warn_not_text(context: SourceContext, path: str) -> None:
+    context.warn("not_text", f"{path} is not text, so it is left out; narrow `path`")

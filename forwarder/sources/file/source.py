@@ -1,0 +1,158 @@
+"""Gives each matching log a follower, once, however many names it has or gets."""
+
+import os
+import time
+from collections import ChainMap
+from contextlib import suppress
+from typing import Annotated
+
+from forwarder.errors import ForwarderError
+from forwarder.follow.lines import LinesConfig, SavedLog
+from forwarder.follow.turns import Turns
+from forwarder.plugin import Source, SourceContext, doc
+from forwarder.sources.file.matching import Match, has_its_folder, holds_text, log_of, match_files
+from forwarder.sources.file.plain_log import PlainLog, warn_not_text
+from forwarder.tail.log_file import is_file_of
+from forwarder.tail.rotated_names import FolderIndex
+
+_RESCAN_INTERVAL = 0.5
+_RESCAN_SHARE = 0.05  # of the time, at most, so a huge tree is scanned less often
+_HAS_RUN = "has_run"  # a key of the saved state; the others are absolute paths
+
+
+class FileSourceConfig(LinesConfig, frozen=True, kw_only=True):
+    path: Annotated[
+        list[str],
+        doc(
+            "Files, folders or globs; `**` crosses folders. Rotations are followed, but those from "
+            "before the first start are read only if they match."
+        ),
+    ]
+
+
+class FileSource(Source[FileSourceConfig]):
+    Config = FileSourceConfig
+
+    def __init__(self, config: FileSourceConfig, context: SourceContext) -> None:
+        super().__init__(config, context)
+        self.turns: Turns[PlainLog] = Turns(config, context, self.discover)
+        self._matched: dict[str, Match] = {}
+        self._saved: dict[str, SavedLog] = context.load("/", SavedLog)
+        self._has_run = bool(context.load(_HAS_RUN))
+        self._not_text: dict[str, Match] = {}
+        self._indexes: dict[str, FolderIndex] | None = None
+        self._next_scan = 0.0
+
+    def check(self) -> str:
+        paths = self._match()
+        for path in paths:
+            if not os.access(path, os.R_OK):
+                raise ForwarderError(f"cannot read {path}; give the forwarder's user read access")
+        return f"{len(paths)} files match" if paths else "no file matches yet"
+
+    def run(self) -> None:
+        if not self._match():
+            nothing = f"no file matches {', '.join(self.config.path)}"
+            if self.context.once and not any(map(has_its_folder, self.config.path)):
+                raise ForwarderError(f"{nothing}; correct `path`")
+            self.context.warn("no_files", f"{nothing}; check `path` if one should")
+        self.turns.run()
+
+    def close(self) -> None:
+        self.turns.close()
+
+    def tag_of(self, path: str, root: str) -> str:
+        return ".".join(("file", self.context.name, *os.path.relpath(path, root).split(os.sep)))
+
+    def discover(self, now: float) -> None:
+        if now < self._next_scan:
+            return
+        started = time.monotonic()
+        self._indexes = {}
+        try:
+            self._scan(self._match())
+        finally:
+            self._indexes = None
+        pause = max(_RESCAN_INTERVAL, (time.monotonic() - started) / _RESCAN_SHARE)
+        self._next_scan = time.monotonic() + pause
+
+    def _match(self) -> dict[str, Match]:
+        self._matched = match_files(self.config.path, self.context.runtime, self._matched)
+        return self._matched
+
+    def _index_of(self, folder: str) -> FolderIndex:
+        """During a scan, the logs of one folder share its listing."""
+        index = self._indexes.get(folder) if self._indexes is not None else None
+        if index is None or not index.is_current():
+            index = FolderIndex(folder)
+            if self._indexes is not None:
+                self._indexes[folder] = index
+        return index
+
+    def _scan(self, matched: dict[str, Match]) -> None:
+        followers = self.turns.followers
+        known = ChainMap[str, object](followers, self._saved)  # type: ignore[arg-type]
+        self._follow_moves(matched, {path: log.saved for path, log in followers.items()})
+        roots = (
+            {log_of(path, known): match.root for path, match in matched.items()}
+            if self._saved
+            else {}
+        )
+        for path in list(self._saved):
+            folder = os.path.dirname(path)
+            # A folder that is missing may be a mount that is late, so its positions are kept.
+            if path in roots or (os.path.isdir(folder) and not os.path.exists(path)):
+                self._follow(path, roots.get(path, folder))
+        for follower in followers.values():
+            follower.refresh()
+        claimed = self._claimed(matched, list(followers.values()))
+        self._not_text = {p: m for p, m in self._not_text.items() if matched.get(p) == m}
+        for path, match in sorted(matched.items(), key=lambda item: (item[1].is_linked, item[0])):
+            if (match.device, match.inode) in claimed or path in self._not_text:
+                continue
+            if (current := log_of(path, known)) in followers:
+                continue
+            if holds_text(path) is False:
+                self._not_text[path] = match
+                warn_not_text(self.context, path)
+                continue
+            follower = self._follow(current, match.root)
+            follower.refresh(skip=lambda listed: not self._has_run and listed.path not in matched)
+            claimed |= self._claimed(matched, [follower])
+        if not self._has_run:
+            self._has_run = True
+            for follower in followers.values():
+                follower.stage([])
+            self.context.save({_HAS_RUN: True})
+
+    @staticmethod
+    def _claimed(matched: dict[str, Match], logs: list[PlainLog]) -> set[tuple[int, int]]:
+        matches = (matched.get(file.path or "") for log in logs for file in log.files.files)
+        return {(match.device, match.inode) for match in matches if match}
+
+    def _follow_moves(self, matched: dict[str, Match], followed: dict[str, SavedLog]) -> None:
+        """A log whose folder was renamed, or whose link went, goes on under its new path."""
+        states = followed | self._saved
+        missing = {
+            saved.marks[-1].signature[0]: path
+            for path, saved in states.items()
+            if saved.marks and path not in matched
+        }
+        for path, match in matched.items() if missing else ():
+            old = missing.get(match.inode)
+            if old is None or path in states or os.path.dirname(old) == os.path.dirname(path):
+                continue
+            with suppress(OSError):
+                if is_file_of(states[old].marks[-1], path):
+                    del missing[match.inode]
+                    self._saved.pop(old, None)
+                    if follower := self.turns.followers.pop(old, None):
+                        follower.files.close()
+                    self._saved[path] = states[old]
+                    self.context.save({old: None, path: states[old]})
+
+    def _follow(self, path: str, root: str) -> PlainLog:
+        saved, tag = self._saved.pop(path, None), self.tag_of(path, root)
+        follower = PlainLog(path, tag, self._index_of, self.config, self.context, saved)
+        self.turns.followers[path] = follower
+        return follower

@@ -1,0 +1,116 @@
+"""Every config, command and link in the docs is checked against the product."""
+
+import json
+import re
+import shlex
+import subprocess
+
+import click
+import jsonschema
+import pytest
+import yaml
+
+from docs.generate import generated_files
+from forwarder.cli import forwarder as group
+from forwarder.config import load_config
+from tests.support.programs import ROOT
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+SCHEMA = json.loads((ROOT / "configs" / "schema.json").read_text())
+
+
+def blocks(*languages):
+    for page in PAGES:
+        for language, text in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.S | re.M):
+            if language in languages:
+                yield page.name, language, text
+
+
+def commands():
+    for page, language, text in blocks("sh", "console"):
+        for line in text.replace("\\\n", " ").splitlines():
+            if language == "sh" or line.startswith("$ "):
+                words = shlex.split(line.removeprefix("$ "), comments=True)
+                yield pytest.param(words, id=f"{page}: {' '.join(words[:4])}")
+
+
+CONFIGS = [
+    *(
+        pytest.param(path.read_text(), id=path.name)
+        for path in sorted((ROOT / "configs").glob("*.yaml"))
+    ),
+    *(
+        pytest.param(text, id=page)
+        for page, _, text in blocks("yaml")
+        if re.search(r"^(sources|sinks):", text, re.M)
+    ),
+]
+
+
+@pytest.mark.parametrize("text", CONFIGS)
+def test_each_config_is_valid_for_the_product_and_for_the_schema(text, tmp_path, monkeypatch):
+    jsonschema.validate(yaml.safe_load(text), SCHEMA)
+    for variable in re.findall(r"\$\{(\w+)\}", text):
+        monkeypatch.setenv(variable, "value")
+    (tmp_path / "secret").write_text("secret")
+    (tmp_path / "c.yaml").write_text(
+        re.sub(r"\{file: [^}]+\}", f"{{file: {tmp_path}/secret}}", text)
+    )
+    config = load_config(tmp_path / "c.yaml")
+    assert config.sources or config.sinks
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"sink": {}},
+        {"sinks": {"a": {"type": "file"}}},
+        {"sources": {"a": {"type": "containers", "paht": "/"}}},
+    ],
+)
+def test_the_schema_refuses_what_the_product_refuses(config):
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(config, SCHEMA)
+
+
+@pytest.mark.parametrize("words", commands())
+def test_each_command_has_real_flags_targets_and_files(words):
+    for word in words:
+        if re.match(r"(\./)?(deploy|examples|configs|tests|benchmarks)/", word):
+            assert (ROOT / word.rstrip(";")).exists(), word
+    starts = [
+        i
+        for i, word in enumerate(words)
+        if word.endswith("forwarder") and (i == 0 or words[i - 1] in ("|", "--"))
+    ]
+    for start in starts:
+        end = next((i for i in range(start, len(words)) if words[i] in ("|", ">")), len(words))
+        name, *arguments = (word for word in words[start + 1 : end] if word != "--verbose")
+        with click.Context(group) as context:
+            group.get_command(context, name).make_context(name, arguments, context)
+    if "make" in words[:2]:
+        subprocess.run(
+            ["make", "--dry-run", *words[words.index("make") + 1 :]],
+            cwd=ROOT,
+            check=True,
+            capture_output=True,
+        )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_each_link_leads_somewhere(page):
+    text = re.sub(r"^```.*?^```|`[^`\n]*`", "code", page.read_text(), flags=re.S | re.M)
+    for target in re.findall(r"\]\((?!https?:)([^)\s]+)\)", text):
+        path, _, anchor = target.partition("#")
+        linked = page.parent / path if path else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
+            ], target
+
+
+def test_the_reference_and_the_schema_are_current():
+    for path, text in generated_files().items():
+        assert path.read_text() == text, f"run `make generated`, which rewrites {path.name}"
