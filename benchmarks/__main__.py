@@ -1,6 +1,6 @@
 import click
 
-from benchmarks import agents, backlog, cloud_logging, soak, steady
+from benchmarks import agents, backlog, cloud_logging, events, soak, steady
 
 SUITES = {
     "throughput": backlog.throughput,
@@ -9,6 +9,8 @@ SUITES = {
     "slow-paths": backlog.slow_paths,
     "scale": backlog.scale,
     "cloud-logging": cloud_logging.throughput,
+    "events": events.speed,
+    "events-scale": events.scale,
     "soak": soak.soak,
 }
 

@@ -1,7 +1,4 @@
-"""Event files: scalars per CPU-second against TensorBoard's loader, and how the cost scales.
-
-python -m benchmarks.events
-"""
+"""Event files: scalars per CPU-second against TensorBoard's loader, and how the cost scales."""
 
 import json
 import random
@@ -12,8 +9,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
-
-import click
 
 from benchmarks import agents
 from forwarder.follow.event_batches import read_event_file
@@ -154,22 +149,3 @@ def scale(count: int, runs: int) -> Iterator[str]:
             f"| {name} | {cost.cpu:.2f} | {cost.peak_mib:.0f} MiB | {cost.descriptors} "
             f"| {cost.idle_share:.2%} |"
         )
-
-
-SUITES = {"speed": speed, "scale": scale}
-
-
-@click.command()
-@click.argument("suites", nargs=-1, type=click.Choice(list(SUITES)))
-@click.option("--scalars", "count", default=2_000_000, show_default=True, help="In one file.")
-@click.option("--runs", default=3, show_default=True, help="Runs to take the median of.")
-def main(suites: tuple[str, ...], count: int, runs: int) -> None:
-    """Prints Markdown tables."""
-    for name in suites or SUITES:
-        for row in SUITES[name](count, runs):
-            click.echo(row)
-        click.echo()
-
-
-if __name__ == "__main__":
-    main()

@@ -47,7 +47,7 @@ def _words(rng: random.Random, count: int) -> str:
 
 def _payload(rng: random.Random, index: int) -> dict[str, object]:
     payload: dict[str, object] = {
-        "timestamp": f"2026-01-05T10:{index // 60_000 % 60:02d}:{index // 1000 % 60:02d}.{index % 1000:03d}Z",
+        "timestamp": cri_time((_START * 1000 + index) * 10**6),
         "severity": rng.choices(["INFO", "DEBUG", "WARNING", "ERROR"], [80, 14, 5, 1])[0],
         "filename": rng.choice(["run.py", "data.py", "model.py"]),
         "lineno": rng.randrange(1000),

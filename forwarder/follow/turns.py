@@ -16,7 +16,7 @@ FollowerT = TypeVar("FollowerT", bound=LogFollower)
 
 
 class Turns(Generic[FollowerT]):
-    """`discover` adds to `followers` and refreshes them. It is called often, so it must be cheap."""
+    """`discover` adds to `followers` and refreshes them. It is called often: keep it cheap."""
 
     def __init__(
         self, config: LinesConfig, context: SourceContext, discover: Callable[[float], None]

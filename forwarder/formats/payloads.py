@@ -144,7 +144,7 @@ def _as_text(value: Any) -> str:
 
 
 def flatten(payload: dict[str, Any]) -> dict[str, Any]:
-    """Nested keys joined with `/`. Each repeats its parents', so their number and size are capped."""
+    """Nested keys joined with `/`. Each repeats its parents, so number and size are capped."""
     flat: dict[str, Any] = {}
     _flatten_into(flat, payload, "")
     return flat

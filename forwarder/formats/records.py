@@ -1,6 +1,6 @@
 """Turns whole lines, or ready payloads, into a batch of records and a batch of samples."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -95,7 +95,7 @@ class RecordDecoder:
         flags = classes.translate(ordinary.FLAGS_BY_CLASS)
         builders = list(map(getitem, map(self._builders.__getitem__, keys), classes))
         unbuilt = iter(builders), iter(texts)
-        built = map(call, *unbuilt)
+        built: Iterator[Any] = map(call, *unbuilt)  # type: ignore[arg-type]
         index, total = 0, len(texts)
         while index < total:
             stop = self._next_busy_line(keys, index) if self.states else total

@@ -117,7 +117,7 @@ class FileSequence:
         return None
 
     def look_ahead(self, limit: int) -> tuple[bytes, int]:
-        """Unread bytes that no earlier call has shown, and how much is to be read before their end."""
+        """Unread bytes that no earlier call has shown, and how much there is up to their end."""
         before = 0
         for file in self._open_or_unread:
             if file.descriptor is not None and not file.compressed:
