@@ -58,6 +58,10 @@ def command(client: "Client", layout: str, **query: Any) -> None:
     trials = answer["trials"]
     for each in answer["unreachable"]:
         click.echo(plain(f"Trials on {each['node']} are missing: {each['error']}"), err=True)
+    for column in (f"metrics.{query['objective'] or ''}", (query["sort"] or "").lstrip("-")):
+        group, _, name = column.partition(".")
+        if name and trials and not any(name in trial[group] for trial in trials):
+            click.echo(plain(f"No trial listed has {name!r} among its {group}."), err=True)
     if layout == "json":
         click.echo(orjson.dumps(answer, option=orjson.OPT_INDENT_2))
     elif layout == "jsonl":

@@ -62,11 +62,20 @@ def pack_samples(samples: list[Sample]) -> tuple[Block, Summary]:
     times = [sample.time_ns for sample in samples]
     steps = [NO_STEP if sample.step is None else sample.step for sample in samples]
     values = [sample.value for sample in samples]
+    try:
+        block = Block.pack(times, steps, values)
+    except struct.error:  # a plug-in's mistake, which would come back at every start
+        return pack_samples([_within_64_bits(sample) for sample in samples])
     newest, last = max(times), samples[-1]
     if last.time_ns != newest:
         last = samples[-1 - times[::-1].index(newest)]
     summary = Summary(last.value, *_extremes(values), last.step, newest, len(samples))
-    return Block.pack(times, steps, values), summary
+    return block, summary
+
+
+def _within_64_bits(sample: Sample) -> Sample:
+    step = sample.step if sample.step is not None and sample.step < 2**63 else None
+    return Sample(min(sample.time_ns, 2**63 - 1), sample.name, sample.value, step)
 
 
 def _extremes(values: Sequence[float]) -> tuple[float, float]:

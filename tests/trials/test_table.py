@@ -176,3 +176,9 @@ def test_real_files_give_the_same_trials_before_and_after_a_kill(forwarder):
     assert trials() == before
     keras = json.loads(agent.get(f"/api/v1/trials/{before['keras']['id']}"))
     assert keras["curves"]["train/epoch_loss"]["step"] == [0, 1, 2]
+
+
+def test_a_time_or_step_past_64_bits_does_not_stop_the_table(site):
+    site.feed(ray("odd"), [Sample(1, "loss", 2.0, 0), Sample(2**63, "loss", 1.0, 2**63)])
+    curve = site.detail("odd")["curves"]["loss"]
+    assert (curve["value"], curve["step"]) == ([2, 1], [0, None])

@@ -62,6 +62,14 @@ def test_json_is_the_routes_answer_with_the_filters_applied(sweep):
         run(trials, sweep, "--sort", "loss")
 
 
+@pytest.mark.parametrize(
+    "flags", [("--objective", "los"), ("--sort", "-metrics.los"), ("--sort", "params.los")]
+)
+def test_a_misspelt_column_is_pointed_out(sweep, flags):
+    assert "'los'" in run(trials, sweep, *flags).stderr
+    assert not run(trials, sweep, "--objective", "loss", "--sort", "params.lr").stderr
+
+
 def test_a_silent_node_is_named_on_stderr(make_site):
     down = Address("127.0.0.1", free_port())
     assert f"Trials on {down} are missing" in run(trials, make_site(peers=[down])).stderr

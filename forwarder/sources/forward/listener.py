@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _RELOAD_TLS_EVERY = 60.0
 _REMEDIES = {
-    errno.EADDRINUSE: "stop what is listening there, or change `listen`",
+    errno.EADDRINUSE: "unless that is this forwarder, stop what listens there or change `listen`",
     errno.EACCES: "choose a port above 1023, or a folder that can be written",
 }
 
