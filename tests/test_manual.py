@@ -81,7 +81,7 @@ def test_each_command_has_real_flags_targets_and_files(words):
     starts = [
         i
         for i, word in enumerate(words)
-        if word.endswith("forwarder") and (i == 0 or words[i - 1] in ("|", "--"))
+        if word.endswith("forwarder") and (i == 0 or words[i - 1] in ("|", "--", "&&"))
     ]
     for start in starts:
         end = next((i for i in range(start, len(words)) if words[i] in ("|", ">")), len(words))

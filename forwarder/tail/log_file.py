@@ -189,6 +189,9 @@ class LogFile:
                 data = os.pread(descriptor, overlap + limit, mark.offset - overlap)
             except OSError as error:
                 raise Replaced if error.errno == errno.ESTALE else error from None
+            has_head = mark.offset == 0 and limit >= mark.head_length
+            if has_head and zlib.crc32(data[: mark.head_length]) != mark.head_checksum:
+                raise Replaced
             if not data.startswith(mark.tail):
                 raise Replaced
             data = data[overlap:]

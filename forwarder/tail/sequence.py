@@ -88,7 +88,7 @@ class FileSequence:
 
     def read(self, limit: int) -> Chunk | None:
         """The next bytes, or None if there are none now."""
-        for _ in range(len(self.files) + 3):
+        for _ in range(2 * len(self.files) + 3):
             files = self._open_or_unread
             if len(files) > 1:
                 # Newest first: a write to a newer file is then never seen before one to an older.
@@ -99,6 +99,11 @@ class FileSequence:
             if file is None or (file.compressed and not file.unread):
                 return None
             starts_file = file.mark.offset == 0
+            if starts_file and not (file.mark.head_length or file.compressed) and file.descriptor:
+                file.measure()
+                if file.mark.head_length:
+                    self.refresh()  # while it looked empty, it may have been copied and truncated
+                    continue
             try:
                 data = file.read(limit)
             except Replaced:

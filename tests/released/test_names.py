@@ -1,0 +1,128 @@
+"""Every public name. One that leaves names.txt breaks somebody's script."""
+
+import inspect
+import json
+import re
+import shutil
+from pathlib import Path
+from typing import get_args
+
+import click
+import msgspec
+from prometheus_client.parser import text_string_to_metric_families
+
+from forwarder import plugin
+from forwarder.cli import COMMANDS
+from forwarder.cli import forwarder as group
+from forwarder.config.schema import config_schema
+from forwarder.formats.json_lines import log_objects, sample_objects
+from forwarder.kube import pods
+from forwarder.model import MetricBatch, Origin, PodRef, Sample
+from forwarder.sources.pod_resources import series as pod_series
+from forwarder.sources.training_jobs import Event
+from tests.support.batches import log_batch
+from tests.support.programs import CASES, ROOT, wait_for
+
+PINNED = Path(__file__).with_name("names.txt")
+
+
+def commands():
+    for name in (None, *COMMANDS):
+        command = group.get_command(None, name) if name else group
+        for parameter in command.params:
+            flags = parameter.opts if isinstance(parameter, click.Option) else ["ARGUMENT"]
+            for flag in flags:
+                for choice in getattr(parameter.type, "choices", [""]):
+                    yield f"command {name or 'forwarder'} {flag} {choice}".strip()
+
+
+def config_keys(schema, path="key "):
+    for key, inner in schema.get("properties", {}).items():
+        yield path + key
+        yield from config_keys(inner, f"{path}{key}.")
+    yield from (f"{path[:-1]}={choice}" for choice in schema.get("enum", ()))
+    for inner in (
+        *schema.get("anyOf", ()),
+        schema.get("items"),
+        schema.get("additionalProperties"),
+    ):
+        if isinstance(inner, dict):
+            yield from config_keys(inner, path)
+    for case in schema.get("allOf", ()):
+        yield from config_keys(
+            case["then"], f"{path}{case['then']['properties']['type']['const']}."
+        )
+
+
+def python_api():
+    """Whatever the plug-in page names, with its arguments."""
+    documented = set(re.findall(r"\w+", (ROOT / "docs" / "plugins.md").read_text()))
+    for name in plugin.__all__:
+        exported = getattr(plugin, name)
+        yield f"python {name}"
+        fields = getattr(exported, "__struct_fields__", ())
+        yield from (f"python {name}.{field}" for field in fields if field in documented)
+        for member, value in inspect.getmembers(exported, inspect.isfunction):
+            if member in documented or (member == "__init__" and issubclass(exported, Exception)):
+                yield f"python {name}.{member}({', '.join(list(inspect.signature(value).parameters)[1:])})"
+
+
+def fields_of(kind, value):
+    for key, inner in value.items():
+        yield f"{kind} {key}"
+        if key in ("record", "kubernetes"):
+            yield from fields_of(f"{kind} {key}", inner)
+
+
+def record_fields():
+    pod = PodRef(**dict.fromkeys(PodRef.__struct_fields__, "x"))
+    origin = msgspec.structs.replace(
+        Origin(source="x", pod=pod), trial="x", experiment="x", training_job="x"
+    )
+    payload = {"message": "x", "severity": 1, "stream": 1, "kubernetes": 1}
+    yield from fields_of("log", log_objects(log_batch([payload], origin))[0])
+    yield from fields_of("sample", sample_objects(MetricBatch(origin, [Sample(0, "x", 0, 0)]))[0])
+
+
+def served(agent):
+    [trial, *_] = wait_for(
+        lambda: [t for t in json.loads(agent.get("/api/v1/trials"))["trials"] if t["metrics"]]
+    )
+    wait_for(lambda: agent.series("training_metric"))
+    for route in "/", "/healthz", "/readyz", "/metrics":
+        assert agent.get(route)
+        yield f"route {route}"
+    for route in "status", "experiments", "trials", "trials/{id}", "curves?trial={id}":
+        answer = json.loads(agent.get(f"/api/v1/{route.format(id=trial['id'])}"))
+        yield from fields_of(f"route /api/v1/{route}", answer)
+    for family in text_string_to_metric_families(agent.get("/metrics")):
+        for sample in family.samples if not family.name.startswith("process_") else ():
+            yield f"series {sample.name}"
+            yield from (f"series {sample.name} {label}" for label in sample.labels)
+
+
+def test_the_public_names_are_exactly_the_pinned_ones(forwarder, tmp_path):
+    shutil.copytree(CASES / "ray" / "finished", tmp_path / "ray")
+    (tmp_path / "pods").mkdir()
+    sources = {
+        "tune": {"type": "ray_tune", "path": tmp_path / "ray"},
+        "none": {"type": "file", "path": tmp_path / "none"},
+    }
+    names = {
+        *commands(),
+        *config_keys(config_schema()),
+        *python_api(),
+        *record_fields(),
+        *served(forwarder(sources=sources).start()),
+        *(f"series {pod_series.PREFIX}{name}" for name in pod_series.HELP),
+        *(f"series training_jobs_{event}_total" for event in get_args(Event)),
+        *(
+            f"annotation {value}"
+            for name, value in vars(pods).items()
+            if name.endswith("_ANNOTATION")
+        ),
+    }
+    (tmp_path / "names.txt").write_text("".join(f"{name}\n" for name in sorted(names)))
+    pinned = set(PINNED.read_text().splitlines())
+    assert pinned - names == set(), "these were released, and must keep working"
+    assert names - pinned == set(), f"if these are meant to be public, copy {tmp_path}/names.txt"
