@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from forwarder.follow.contents import is_under
 from forwarder.formats.terminal import strip_colours
 from forwarder.model import Batch, LogBatch, MetricBatch, TrialUpdate
 from forwarder.plugin import SourceContext
@@ -31,7 +32,7 @@ class LogsContext(PartContext):
 
     def stage(self, batches: Iterable[Batch], state: Mapping[str, Any]) -> None:
         kept = list(batches)
-        if kept and os.path.dirname(kept[0].origin.path or "") in self._ray_trials:
+        if kept and is_under(kept[0].origin.path or "", self._ray_trials):
             # Ray has that trial's values and its errors.
             kept = [batch for batch in kept if isinstance(batch, LogBatch)]
         else:

@@ -16,9 +16,9 @@ from forwarder.agent.path_parts import FoundLogs, LogsContext, PartContext
 from forwarder.agent.sources import SourceRunner
 from forwarder.config import ComponentSpec
 from forwarder.errors import ForwarderError, UsageError, describe
-from forwarder.follow.contents import Contents, Surveyor, is_event_file, pod_log_at
+from forwarder.follow.contents import Contents, Surveyor, pod_log_at
 from forwarder.follow.rest import Rest
-from forwarder.formats.file_kinds import Kind
+from forwarder.formats.file_kinds import Kind, is_event_file
 from forwarder.formats.ray_results import RESULTS
 from forwarder.formats.terminal import valid_text
 from forwarder.plugin import Source, SourceConfig, SourceContext

@@ -12,6 +12,7 @@ from forwarder.collect.reading import Reader
 from forwarder.collect.selection import Selection
 from forwarder.errors import ForwarderError, UsageError
 from forwarder.formats.cells import table_cell
+from forwarder.formats.terminal import valid_text
 
 if TYPE_CHECKING:
     from forwarder.collect.katib import KatibReport
@@ -38,16 +39,16 @@ def collect(
     with ProgressBar(None if plan.has_stream else plan.size) as bar:
         output = _output(output_format, _writer(bar), plan)
         reader = Reader(plan, selection, bar.advance)
-        for batch, file in reader.read():
+        for batch in reader.read():
             if report:
                 report.add(batch)
             if chosen := selection.take(batch):
                 count += len(chosen)
-                output.add(chosen, file)
+                output.add(chosen)
         for name in selection.missing[:]:
             for batch in report.stand_ins(name) if report else ():
                 selection.note_found(name)
-                output.add(batch, None)
+                output.add(batch)
         output.finish()
     failures = plan.failures + reader.failures
     if report:
@@ -92,16 +93,25 @@ def _writer(bar: ProgressBar) -> Write:
     def write(data: bytes) -> None:
         if is_terminal:
             bar.hide()
-        out.write(data)
-        out.flush()
+        try:
+            out.write(data)
+            out.flush()
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            why = f"cannot write to standard output: {error.strerror}"
+            raise ForwarderError(f"{why}; check where it is redirected") from None
 
     return write
 
 
 def _output(output_format: str, write: Write, plan: Plan) -> Csv | JsonLines | Table:
     if output_format == "table":
-        sources = {sequence[-1].source for sequence in plan.sequences}
-        return Table(write, with_source=len(sources) > 1, live=plan.has_stream)
+        roots = {
+            valid_text(each.source): valid_text(f"{each.folder.location}/") if each.folder else ""
+            for *_, each in plan.sequences
+        }
+        return Table(write, roots, live=plan.has_stream)
     return Csv(write) if output_format == "csv" else JsonLines(write)
 
 

@@ -2,13 +2,11 @@
 
 import csv
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 
-import orjson
-
 from forwarder.formats.cells import csv_cell, table_cell
-from forwarder.formats.json_lines import json_number, sample_objects
+from forwarder.formats.json_lines import file_of, json_number, to_json_lines
 from forwarder.formats.times import format_time
 from forwarder.model import MetricBatch
 
@@ -26,12 +24,8 @@ class JsonLines:
     def __init__(self, write: Write) -> None:
         self._write = write
 
-    def add(self, batch: MetricBatch, file: str | None) -> None:
-        objects = sample_objects(batch)
-        if file:
-            objects = [each | {"file": file} for each in objects]
-        dumps, newline = orjson.dumps, orjson.OPT_APPEND_NEWLINE
-        self._write(b"".join([dumps(each, option=newline) for each in objects]))
+    def add(self, batch: MetricBatch) -> None:
+        self._write(to_json_lines(batch))
 
     def finish(self) -> None:
         """Nothing is held."""
@@ -42,10 +36,10 @@ class Csv:
         self._write = write
         write(f"{CSV_COLUMNS}\n".encode())
 
-    def add(self, batch: MetricBatch, file: str | None) -> None:
+    def add(self, batch: MetricBatch) -> None:
         origin, pod = batch.origin, batch.origin.pod
         in_pod = (pod.namespace, pod.name, pod.container) if pod else ("", "", "")
-        texts = (origin.source, origin.run, origin.experiment, *in_pod, file)
+        texts = (origin.source, origin.run, origin.experiment, *in_pod, file_of(origin))
         where = [_csv_cell(text or "") for text in texts]
         out = io.StringIO()
         csv.writer(out, lineterminator="\n").writerows(
@@ -59,20 +53,25 @@ class Csv:
 
 
 class Table:
-    """The first rows set the columns' widths. With `live`, no row waits for later ones."""
+    """The first rows set the columns' widths. With `live`, no row waits for later ones.
 
-    def __init__(self, write: Write, *, with_source: bool, live: bool) -> None:
-        self._write, self._with_source, self._live = write, with_source, live
+    `roots` has what each source's files start with.
+    """
+
+    def __init__(self, write: Write, roots: Mapping[str, str], *, live: bool) -> None:
+        self._write, self._roots, self._live = write, roots, live
         self._rows = [("TIME", "FROM", "NAME", "STEP", "VALUE")]
         self._widths = [0, 0, 0, 0]
         self._has_begun = False
 
-    def add(self, batch: MetricBatch, file: str | None) -> None:
+    def add(self, batch: MetricBatch) -> None:
         origin, pod = batch.origin, batch.origin.pod
-        inside = f"{pod.namespace}/{pod.name}/{pod.container}" if pod else file or origin.run
+        inside = f"{pod.namespace}/{pod.name}/{pod.container}" if pod else origin.run
+        if file := file_of(origin):
+            inside = file.removeprefix(self._roots.get(origin.source, ""))
         if inside in (None, "."):
             inside = origin.source
-        elif self._with_source:
+        elif len(self._roots) > 1:
             inside = f"{origin.source}: {inside}"
         where = _table_cell(inside or "")
         self._rows += [

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from forwarder.errors import ForwarderError, UsageError
-from forwarder.follow.contents import Contents, Surveyor
-from forwarder.formats.file_kinds import Kind
+from forwarder.follow.contents import Contents, Surveyor, is_under
+from forwarder.formats.file_kinds import Kind, is_event_file
 from forwarder.formats.terminal import valid_text
 from forwarder.tail.folders import FileInfo, Folder, LocalFolder, is_url, open_folder
 from forwarder.tail.rotated_names import FolderIndex, base_name, oldest_first
@@ -95,16 +95,9 @@ def _inputs_in(source: str, folder: Folder, contents: Contents) -> list[Input]:
     inputs += [
         Input(source, folder, info)
         for info in (*contents.container_logs, *contents.text_logs)
-        if not _is_under(info.path, with_results)
+        if not is_under(info.path, with_results)
     ]
     return sorted(inputs, key=lambda each: _natural(each.info.path))
-
-
-def _is_under(path: str, folders: set[str]) -> bool:
-    while path:
-        if (path := posixpath.dirname(path)) in folders:
-            return True
-    return False
 
 
 def _natural(path: str) -> list[str]:
@@ -119,14 +112,14 @@ def _sequences(inputs: Iterable[Input]) -> list[list[Input]]:
         folder, name = posixpath.split(each.location)
         if each.folder is None:
             base = name
-        elif "tfevents" in name:
+        elif is_event_file(name):
             base = name.removesuffix(".gz")
         else:
             base = base_name(name)
         logs[folder, base].setdefault(name, each)
     sequences = []
     for (_, base), by_name in logs.items():
-        if "tfevents" in base:
+        if is_event_file(base):
             sequences.append([by_name[min(by_name)]])  # the plain one, if it is gzipped too
         elif base in by_name or base.endswith(".log"):
             sequence = [by_name[name] for name in oldest_first(base, list(by_name))]

@@ -7,7 +7,6 @@ import posixpath
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,20 +15,15 @@ from forwarder.collect.chunks import Chunks
 from forwarder.collect.plan import Input, Plan
 from forwarder.collect.selection import Selection
 from forwarder.errors import ForwarderError
-from forwarder.follow.contents import is_event_file, pod_log_at
+from forwarder.follow.contents import pod_log_at
 from forwarder.formats import ray_results
 from forwarder.formats.decoder import LineDecoder
-from forwarder.formats.file_kinds import GZIP_MAGIC, Kind, kind_of
+from forwarder.formats.file_kinds import Kind, is_event_file, is_gzipped_events, kind_of
 from forwarder.formats.terminal import valid_text
 from forwarder.model import Batch, MetricBatch, Origin, PodRef
 from forwarder.telemetry import Stats
 
 log = logging.getLogger("forwarder")
-
-
-class Found(NamedTuple):
-    batch: MetricBatch
-    file: str | None = None  # a text log's path inside the folder that was named
 
 
 class Reader:
@@ -40,32 +34,31 @@ class Reader:
         self.failures: list[ForwarderError] = []
         self.untimed = False  # some sample came from a line with no time
 
-    def read(self) -> Iterator[Found]:
+    def read(self) -> Iterator[MetricBatch]:
         """Text gives only the metrics that were asked for; the other inputs give all of theirs."""
         for sequence in self._plan.sequences:
             decoder, last = None, sequence[-1]
-            file = valid_text(last.info.path) or None
             for each in sequence:
                 log.debug("reading %s", each.title)
                 try:
                     kind, chunks = self._open(each)
                     if kind is Kind.EVENTS:
-                        yield from map(Found, self._events(each, chunks))
+                        yield from self._events(each, chunks)
                     elif kind is Kind.RAY_RESULTS:
-                        yield from map(Found, self._ray_results(each, chunks or iter(())))
+                        yield from self._ray_results(each, chunks or iter(()))
                     elif chunks:
                         origin = _log_origin(last, kind)
                         decoder = decoder or LineDecoder(
                             origin, self._selection.request, self._warn
                         )
-                        yield from _samples(self._lines(decoder, origin, chunks), file)
+                        yield from _samples(self._lines(decoder, origin, chunks))
                 except OSError as error:
                     self.failures.append(_failure(each, error))
                     # Its last line may be cut inside a number, so it is left unfinished.
                     self._retire(decoder)
                     decoder = None
             if decoder:
-                yield from _samples(decoder.finish(time.time_ns()), file)
+                yield from _samples(decoder.finish(time.time_ns()))
             self._retire(decoder)
 
     def _retire(self, decoder: LineDecoder | None) -> None:
@@ -83,7 +76,7 @@ class Reader:
         is_events = each.kind is Kind.EVENTS or is_event_file(posixpath.basename(each.location))
         if folder is None:
             raw = reads.of_stream(each.source, self._advance)
-        elif is_events and folder.read(info.path, 0, 3) != GZIP_MAGIC + b"\x08":
+        elif is_events and not is_gzipped_events(folder.read(info.path, 0, 3)):
             return Kind.EVENTS, None
         else:
             raw = reads.of_file(folder, info.path, info.size, self._advance)
@@ -147,14 +140,13 @@ class Reader:
             yield MetricBatch(replace(origin, run=trial_id, trial=trial_id), samples)
 
 
-def _samples(batches: Iterable[Batch], file: str | None) -> Iterator[Found]:
-    for batch in batches:
-        if isinstance(batch, MetricBatch):
-            yield Found(batch, None if batch.origin.pod else file)
+def _samples(batches: Iterable[Batch]) -> Iterator[MetricBatch]:
+    return (batch for batch in batches if isinstance(batch, MetricBatch))
 
 
 def _log_origin(each: Input, kind: Kind) -> Origin:
-    origin = Origin(source=valid_text(each.source), path=each.title)
+    path = valid_text(each.location) if each.folder else each.title
+    origin = Origin(source=valid_text(each.source), path=path)
     if kind is not Kind.CONTAINER_LOG or each.folder is None:
         return origin
     location = each.location

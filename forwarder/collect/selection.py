@@ -44,8 +44,9 @@ class Selection:
 
     def explain_missing(self) -> str:
         missing = ", ".join(f"`{table_cell(name)}`" for name in self.missing)
+        missing += " was" if len(self.missing) == 1 else " were"
         if not self._seen:
-            return f"{missing} was never found, nor was any other metric; check the PATH"
+            return f"{missing} never found, nor was any other metric; check the PATH"
         first = self.missing[0].lower()
 
         def likeness(name: str) -> float:
@@ -54,7 +55,7 @@ class Selection:
         shown = sorted(sorted(self._seen, key=likeness, reverse=True)[:_MAX_SHOWN])
         more = ", and more" if len(shown) < len(self._seen) else ""
         seen = ", ".join(map(table_cell, shown)) + more
-        return f"{missing} was never found. These names were seen: {seen}. Check --metric"
+        return f"{missing} never found. These names were seen: {seen}. Check --metric"
 
     def _wants(self, origin: Origin, tag: str) -> bool:
         key = origin.path, origin.run, tag

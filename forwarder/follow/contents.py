@@ -4,12 +4,12 @@ import posixpath
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from forwarder.formats import file_kinds, ray_results
-from forwarder.formats.file_kinds import GZIP_MAGIC, HEAD_LENGTH, Kind
+from forwarder.formats.file_kinds import GZIP_MAGIC, HEAD_LENGTH, Kind, is_event_file
 from forwarder.formats.ray_state import is_state_file
 from forwarder.tail.folders import FileInfo, Folder
 from forwarder.tail.rotated_names import base_name
@@ -35,12 +35,11 @@ def pod_log_at(location: str) -> PodLog | None:
     return PodLog(*match.groups()) if match else None
 
 
-def is_event_file(name: str) -> bool:
-    if "tfevents" not in name:
-        return False
-    from forwarder.formats import events  # slow to import, and most folders never need it
-
-    return events.is_event_file(name)
+def is_under(path: str, folders: Container[str]) -> bool:
+    while path not in ("", "/"):
+        if (path := posixpath.dirname(path)) in folders:
+            return True
+    return False
 
 
 def is_log_name(name: str) -> bool:
@@ -121,7 +120,7 @@ class Surveyor:
     def _may_matter(self, name: str) -> bool:
         self._count += 1
         is_ray_file = name in _RAY_TRIAL_FILES or is_state_file(name)
-        return is_ray_file or "tfevents" in name or is_log_name(name)
+        return is_ray_file or is_event_file(name) or is_log_name(name)
 
     def _find_ray_trials(self, files: Iterable[FileInfo], contents: Contents, final: bool) -> None:
         experiments = set()

@@ -18,8 +18,10 @@ from msgspec.structs import replace
 from forwarder.errors import describe
 from forwarder.follow.event_file import EventFile, Turn
 from forwarder.follow.event_positions import EventPosition
-from forwarder.follow.pace import Pace
-from forwarder.formats.events import RAY_PREFIX, Events, is_event_file
+from forwarder.follow.pace import Pace, unread_message
+from forwarder.follow.rest import Rest
+from forwarder.formats.events import RAY_PREFIX, Events
+from forwarder.formats.file_kinds import is_event_file, is_gzipped_events
 from forwarder.formats.terminal import valid_text
 from forwarder.formats.tfrecord import Blocks, Shrunk
 from forwarder.model import MetricBatch, Origin
@@ -31,8 +33,6 @@ MAX_OPEN = 16
 _MAX_LIVELY = 128
 _LIVELY_FOR = 600.0
 _BUSY_FOR, _QUIET_LOOK, _FEW = 10.0, 2.0, 8  # of many lively files, the quieter get fewer looks
-_MAX_RESCAN = 60.0
-_REST_PER_CPU, _REST_PER_WALL = 50, 3  # after a listing, by what it cost
 _POLL_TIME = 0.1
 _VERSION_RECORD = 40  # the least size of a file's first record
 _MAX_ORIGINALS = 8
@@ -68,7 +68,8 @@ class EventFollower:
         self._open: set[EventFile] = set()
         self._turns: deque[str] = deque()
         self._waiting: dict[str, deque[EventFile]] = {}  # by run
-        self._scan_at = self._look_at = self._look_at_all_at = self._last_cost = 0.0
+        self._listing_rest = Rest(self._pace.rescan, factor=50)
+        self._look_at = self._look_at_all_at = 0.0
         self._final = False
         for name, position in context.load(self._file_key, EventPosition).items():
             file = EventFile(name.removeprefix(self._file_key), position)
@@ -86,8 +87,9 @@ class EventFollower:
 
     def poll(self) -> bool:
         now = time.monotonic()
-        if now >= self._scan_at:
-            self._scan()
+        if self._listing_rest.is_over:
+            with self._listing_rest.looking():
+                self._scan()
         if not self._turns or now >= self._look_at:
             self._look_at_lively(now)
         return self._take_turns()
@@ -115,7 +117,6 @@ class EventFollower:
             self._close(file)
 
     def _scan(self) -> None:
-        began, cpu = time.monotonic(), time.thread_time()
         listing = self._folder.walk(is_event_file)
         for problem in listing.problems:
             self._context.warn("unreadable_folder", problem)
@@ -126,13 +127,8 @@ class EventFollower:
             if info != file.stopped_at or file.doubt or self._final:
                 self._notice(file, info)
         if len(listing.files) < len(self._files):
-            self._notice_missing({info.path for info in listing.files}, began)
+            self._notice_missing({info.path for info in listing.files}, time.monotonic())
         self.listing = Listing([], listing.exists, listing.problems)
-        now = time.monotonic()
-        cost = max(_REST_PER_CPU * (time.thread_time() - cpu), _REST_PER_WALL * (now - began))
-        # One slow listing, like the first with its imports and connections, says little.
-        self._scan_at = now + max(self._pace.rescan, min(cost, self._last_cost, _MAX_RESCAN))
-        self._last_cost = cost
 
     def _notice(self, file: EventFile, info: FileInfo) -> None:
         recent = time.time_ns() - info.modified_ns < _LIVELY_FOR * 1e9
@@ -258,6 +254,12 @@ class EventFollower:
         tags = self._ignored.get(file.run) or set()
         try:
             blocks = Blocks(self._handle(file).read, file.info.size, remote=remote)
+            if location.endswith(".gz") and is_gzipped_events(blocks.read(0, 3)):
+                advice = "unpack it, or read it with `forwarder collect`"
+                self._context.warn("gzipped_events", f"{location} is gzipped; {advice}")
+                file.stopped_at = file.info
+                self._lively.pop(file, None)
+                return False
             stage = partial(self._stage, file, tags, len(tags))
             turn = Turn(
                 file, file.info, blocks, location, self._context, stage, remote, self._final
@@ -282,8 +284,7 @@ class EventFollower:
 
     def _count_unread(self, file: EventFile, what: str) -> None:
         if file.unread:
-            location = self._folder.locate(file.path)
-            message = f"{location} {what} with {file.unread} bytes unread; see if a sink is slow"
+            message = unread_message(self._folder.locate(file.path), what, file.unread)
             self._context.lost(1, "vanished_file", message)
 
     def _originals(self, file: EventFile, blocks: Blocks) -> Iterator[EventFile]:

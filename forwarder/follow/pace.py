@@ -26,3 +26,7 @@ class Pace:
                 close()
             context.pause(_ROOM_POLL)
         return False
+
+
+def unread_message(location: str, what: str, size: int) -> str:
+    return f"{location} {what} with {size} bytes unread; see if a sink is slow"

@@ -76,7 +76,7 @@ class RayFollower:
         self._list()
         while self._due and self._pace.wait_for_room(self._context, self.close):
             self._read_next(final=True)
-        if not self._due:
+        if not self._context.stopping:
             for trial in self._tree.trials.values():
                 trial.report_unfinished()
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from forwarder.follow.pace import unread_message
 from forwarder.follow.ray_experiment import Experiment, Listed
 from forwarder.follow.ray_files import CopiedFile, Mismatch, Position
 from forwarder.formats import ray_results
@@ -68,6 +69,8 @@ class Trial:
     def see(self, files: Mapping[str, FileInfo | None]) -> None:
         """Takes in the present sizes of its files, by name."""
         before, info = self.results.info, files.get(RESULTS)
+        if not any(files.values()):
+            self._count_unread("was deleted")
         if info and (not before or info.size != before.size):
             self._grew_at = time.time() if before else info.modified_ns / 1e9
         self.results.see(info)
@@ -140,9 +143,19 @@ class Trial:
             file.stuck_at = file.info
         return samples
 
+    def _count_unread(self, what: str) -> None:
+        """In a pod, a file that goes has gone for good. Elsewhere it may be only unmounted."""
+        for file in (self.results, self.errors) if self._around.origin.pod else ():
+            if file.backlog:
+                message = unread_message(file.folder.locate(file.path), what, file.backlog)
+                self._around.lost(1, "vanished_file", message)
+                file.stuck_at = file.info
+
     def report_unfinished(self) -> None:
         """For input that has ended. The position stays, in case the line is completed after all."""
-        if (info := self.results.info) and info.size > self.saved.results.offset:
+        if self.results.backlog or self.errors.backlog:
+            self._count_unread("had to be let go")
+        elif (info := self.results.info) and info.size > self.saved.results.offset:
             self._around.warn(
                 "unfinished_result",
                 f"{self._around.folder.locate(info.path)} ends inside a result, which is left "

@@ -21,10 +21,6 @@ _SESSION_END = "_hparams_/session_end_info"
 _LATEST_WALL_TIME = 9e9  # nanoseconds must fit in 63 bits
 
 
-def is_event_file(name: str) -> bool:
-    return "tfevents" in name and not name.endswith(".profile-empty")
-
-
 class Events(NamedTuple):
     samples: list[Sample]
     update: TrialUpdate | None

@@ -24,6 +24,12 @@ _OTHER_NAME = re.compile(
     r"\.(?:json|txt)",
     re.IGNORECASE | re.DOTALL,
 )
+# A writer's name has a time, and may end in any hostname. Other names go by their extension.
+_WRITTEN_EVENTS = re.compile(r"tfevents\.\d")
+_NOT_EVENTS = re.compile(
+    r".*\.(?:py[ci]?|ipynb|sh|md|ya?ml|csv|log|txt|jsonl?|zip|tar|tgz)(?:\.\d+)?(?:\.gz)?",
+    re.DOTALL,
+)
 _OTHER_FOLDER = re.compile(r"(?:^|/)(?:\.[^/]+|__pycache__|node_modules|site-packages|venv)/")
 _CONTAINER_RECORD = re.compile(r'\d{4}-\d\d-\d\dT\S+ std(?:out|err) [FP]|\{"log":')
 
@@ -36,9 +42,20 @@ class Kind(Enum):
     BINARY = "binary"
 
 
+def is_event_file(name: str) -> bool:
+    if "tfevents" not in name or name.endswith(".profile-empty"):
+        return False
+    return bool(_WRITTEN_EVENTS.search(name)) or not _NOT_EVENTS.fullmatch(name)
+
+
 def may_be_log(name: str) -> bool:
     """For a file found in a folder. `name` is without what rotation adds."""
     return bool(_LOG_NAME.fullmatch(name)) and not (name[0] == "." or _OTHER_NAME.fullmatch(name))
+
+
+def is_gzipped_events(head: bytes) -> bool:
+    """A plain event file can start with gzip's magic, as that is also a length."""
+    return head.startswith(GZIP_MAGIC + b"\x08")
 
 
 def is_in_tool_folder(path: str) -> bool:

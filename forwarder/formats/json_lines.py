@@ -1,12 +1,13 @@
 """Records and samples as users see them in JSON."""
 
 import math
+import os
 from typing import Any
 
 import orjson
 
 from forwarder.formats.times import format_time
-from forwarder.model import Batch, LogBatch, MetricBatch
+from forwarder.model import Batch, LogBatch, MetricBatch, Origin
 
 
 def json_number(value: float) -> float | str:
@@ -23,6 +24,14 @@ def log_objects(batch: LogBatch) -> list[dict[str, Any]]:
     ]
 
 
+def file_of(origin: Origin) -> str | None:
+    """The log that a sample was read from, where nothing else tells a source's files apart."""
+    path, source = origin.path, origin.source
+    if origin.pod or origin.run or not path or "/" not in path:
+        return None
+    return None if path in (source, os.path.abspath(source)) else path
+
+
 def sample_objects(batch: MetricBatch) -> list[dict[str, Any]]:
     origin = batch.origin
     optional = {
@@ -30,6 +39,7 @@ def sample_objects(batch: MetricBatch) -> list[dict[str, Any]]:
         "trial": origin.trial,
         "experiment": origin.experiment,
         "training_job": origin.training_job,
+        "file": file_of(origin),
     }
     shared: dict[str, Any] = {"source": origin.source, "run": origin.run}
     shared |= {key: value for key, value in optional.items() if value}

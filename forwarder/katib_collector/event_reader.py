@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from forwarder.errors import describe
-from forwarder.formats.events import EventReader, is_event_file
+from forwarder.formats.events import EventReader
+from forwarder.formats.file_kinds import is_event_file
 from forwarder.formats.tfrecord import Blocks, Halt, Place, Shrunk
 from forwarder.model import Batch, MetricBatch, Origin
 from forwarder.sinks.katib.tags import full_name

@@ -2,9 +2,10 @@
 
 from typing import Annotated
 
-from forwarder.errors import ForwarderError, UsageError
+from forwarder.errors import ForwarderError
 from forwarder.follow.pace import Pace
 from forwarder.follow.ray import CHECK_INTERVAL, STALE_AFTER, RayFollower
+from forwarder.follow.roots import require_read, validate_path
 from forwarder.formats.ray_results import RESULTS
 from forwarder.plugin import Duration, Invalid, Origin, Source, SourceConfig, doc
 from forwarder.tail.folders import open_folder
@@ -24,14 +25,9 @@ class RayTuneConfig(SourceConfig, frozen=True, kw_only=True):
     ] = Duration(STALE_AFTER)
 
     def __post_init__(self) -> None:
-        if not self.path:
-            raise Invalid("it is empty; name a folder or a URL", "path")
+        validate_path(self.path)
         if self.stale_after < 1:
             raise Invalid("it must be at least 1s; Ray saves its state every 10s", "stale_after")
-        try:
-            open_folder(self.path)
-        except UsageError as error:
-            raise Invalid(str(error), "path") from None
 
 
 class RayTuneSource(Source[RayTuneConfig]):
@@ -40,10 +36,7 @@ class RayTuneSource(Source[RayTuneConfig]):
     def check(self) -> str:
         folder = open_folder(self.config.path)
         listing = folder.walk(lambda name: name == RESULTS)
-        if listing.problems:
-            raise ForwarderError(listing.problems[0])
-        if not listing.exists:
-            raise ForwarderError(_missing(folder.location))
+        require_read(folder.location, listing)
         if any(not info.path for info in listing.files):
             raise ForwarderError(f"{folder.location} is a file; name the folder that holds it")
         return f"{len(listing.files)} trials have results in {folder.location}"
@@ -60,10 +53,7 @@ class RayTuneSource(Source[RayTuneConfig]):
         )
         if context.once:
             follower.finish()
-            if not follower.listing.exists:
-                raise ForwarderError(_missing(folder.location))
-            if follower.failures:
-                raise ForwarderError(follower.failures[0])
+            require_read(folder.location, follower.listing, follower.failures)
         else:
             self._follow(follower, folder.location)
 
@@ -80,7 +70,3 @@ class RayTuneSource(Source[RayTuneConfig]):
                 context.commit()
             else:
                 context.sleep(CHECK_INTERVAL)
-
-
-def _missing(location: str) -> str:
-    return f"{location} does not exist; check the path, and that its volume is mounted"

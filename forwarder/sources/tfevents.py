@@ -3,10 +3,10 @@
 import time
 from typing import Annotated, ClassVar
 
-from forwarder.errors import ForwarderError, UsageError
 from forwarder.follow.events import EventFollower
 from forwarder.follow.pace import Pace
-from forwarder.formats.events import is_event_file
+from forwarder.follow.roots import require_read, validate_path
+from forwarder.formats.file_kinds import is_event_file
 from forwarder.plugin import Duration, Invalid, Origin, Source, SourceConfig, doc
 from forwarder.tail.folders import open_folder
 
@@ -28,14 +28,9 @@ class TfeventsConfig(SourceConfig, frozen=True, kw_only=True):
     ] = None
 
     def __post_init__(self) -> None:
-        if not self.path:
-            raise Invalid("it is empty; name a folder, a file or a URL", "path")
+        validate_path(self.path)
         if self.poll_interval is not None and self.poll_interval < 0.01:
             raise Invalid("it must be at least 10ms", "poll_interval")
-        try:
-            open_folder(self.path)
-        except UsageError as error:
-            raise Invalid(str(error), "path") from None
 
 
 class BesideRayConfig(TfeventsConfig, frozen=True, kw_only=True):
@@ -50,10 +45,7 @@ class TfeventsSource(Source[TfeventsConfig]):
     def check(self) -> str:
         folder = open_folder(self.config.path)
         listing = folder.walk(is_event_file)
-        if listing.problems:
-            raise ForwarderError(listing.problems[0])
-        if not listing.exists:
-            raise ForwarderError(_missing(folder.location))
+        require_read(folder.location, listing)
         return f"{len(listing.files)} event files in {folder.location}"
 
     def run(self) -> None:
@@ -68,18 +60,12 @@ class TfeventsSource(Source[TfeventsConfig]):
         )
         try:
             if context.once:
-                self._read_all(follower, folder.location)
+                follower.finish()
+                require_read(folder.location, follower.listing, follower.failures.values())
             else:
                 self._follow(follower, folder.location, interval)
         finally:
             follower.close()
-
-    def _read_all(self, follower: EventFollower, location: str) -> None:
-        follower.finish()
-        if not follower.listing.exists:
-            raise ForwarderError(_missing(location))
-        if problems := [*follower.listing.problems, *follower.failures.values()]:
-            raise ForwarderError(problems[0])
 
     def _follow(self, follower: EventFollower, location: str, interval: float) -> None:
         context, existed, measured = self.context, True, 0.0
@@ -97,7 +83,3 @@ class TfeventsSource(Source[TfeventsConfig]):
                 context.sleep(interval)
             else:
                 context.pause(_LOCAL_POLL)
-
-
-def _missing(location: str) -> str:
-    return f"{location} does not exist; check the path, and that its volume is mounted"

@@ -138,3 +138,42 @@ def test_a_url_gives_its_event_files_and_ray_results(forwarder, mixture, s3_serv
     expected = Counter(identity(s) for s in map(json.loads, collected) if s["run"])
     wait_for(lambda: Counter(map(identity, agent.samples())) == expected, what="the samples")
     assert "text logs at a URL are not followed" in agent.stderr
+
+
+def test_a_sample_has_the_same_fields_from_a_sink_as_from_collect(forwarder, mixture):
+    agent = forwarder()
+    agent.once(mixture, "--metric", "loss")
+    printed = cli("collect", mixture, "--metric", "loss", "--format", "jsonl").stdout
+
+    def from_text(samples):
+        picked = [each | {"time": None} for each in samples if "file" in each]
+        return sorted(picked, key=lambda each: each["value"])
+
+    samples = from_text(agent.samples())
+    assert samples == from_text(map(json.loads, printed.splitlines()))
+    names = ("copied.log", "train.log", "train.log")
+    assert [each["file"] for each in samples] == [str(mixture / name) for name in names]
+    alone = cli("collect", mixture / "copied.log", "--format", "jsonl").stdout
+    assert list(json.loads(alone)) == ["time", "name", "value", "step", "source", "run"]
+
+
+def test_a_log_deep_in_a_ray_trial_does_not_repeat_its_results(forwarder, tmp_path):
+    root = shutil.copytree(RAY_CASES / "finished", tmp_path / "ray")
+    (inner := next(root.glob("demo/*00000*")) / "rank_0").mkdir()
+    (inner / "train.log").write_text("loss=6\n")
+    agent = forwarder()
+    agent.once(root, "--metric", "loss")
+    assert "loss=6" in agent.messages()
+    assert all(sample["run"] for sample in agent.samples())
+
+
+def test_text_that_is_named_after_event_files_is_no_damaged_event_file(forwarder, tmp_path):
+    (root := tmp_path / "runs").mkdir()
+    (root / "read_tfevents.py").write_text("import tensorboard  # a script, and no event file\n")
+    (root / "tfevents.log").write_text("converted the event files, loss=1\n")
+    (root / "events.out.tfevents.1.gpu.example.sh").write_bytes(event_files.losses(2))
+    agent = forwarder()
+    assert agent.once(root, "--metric", "loss").stderr == ""
+    assert sorted(sample["value"] for sample in agent.samples()) == [1, 2]
+    collected = cli("collect", root, "--format", "jsonl")
+    assert (len(collected.stdout.splitlines()), collected.stderr) == (2, "")

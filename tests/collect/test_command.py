@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import subprocess
+import sys
 
 import pytest
 
@@ -86,7 +87,9 @@ def test_csv_keeps_formulas_as_text_and_numbers_as_numbers(collect, tmp_path):
         ("'@x", "1.0"),
         ('a,"b"', "-Infinity"),
     ]
-    assert {(row["step"], row["run"], row["file"]) for row in rows} == {("3", "", "'-a.log")}
+    assert {(row["step"], row["run"], row["file"]) for row in rows} == {
+        ("3", "", str(tmp_path / "-a.log"))
+    }
 
 
 def test_katib_gets_each_finite_value_once_however_often_it_runs(collect, log, katib):
@@ -173,3 +176,18 @@ def test_a_terminal_shows_a_bar_only_for_long_work(collect, log, monkeypatch, wa
             drawn += os.read(screen, 65536)
     os.close(screen)
     assert (b"Reading" in drawn and b"100%" in drawn) == shown
+
+
+def test_a_full_disk_under_the_output_is_named(log):
+    command = [sys.executable, "-m", "forwarder", "collect", log]
+    with open("/dev/full", "wb") as full:
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, check=False)
+    assert done.returncode == 1
+    assert done.stderr.splitlines() == [
+        "Error: cannot write to standard output: No space left on device; "
+        "check where it is redirected"
+    ]
+
+
+def test_several_missing_names_are_given_together(collect, log):
+    assert "`a`, `b` were never found" in collect(log, metrics=["a", "b"], status=1).error

@@ -104,7 +104,7 @@ def test_dockers_rotations_behind_the_kubelets_link_are_read(collect, tmp_path):
 def test_plain_text_in_folders_that_look_like_a_pods_is_no_pod(collect, tmp_path):
     write(tmp_path / "my_exp_v1/worker/0.log", "loss=1\n")
     (sample,) = collect(tmp_path).samples
-    assert ("kubernetes" in sample, sample["file"]) == (False, "my_exp_v1/worker/0.log")
+    assert ("kubernetes" in sample, sample["file"]) == (False, f"{tmp_path}/my_exp_v1/worker/0.log")
 
 
 def test_numbered_logs_of_several_ranks_are_not_joined(collect, tmp_path):
@@ -180,7 +180,9 @@ def test_only_the_logs_in_a_project_folder_are_read(collect, tmp_path):
     write(tmp_path / "weights", bytes(range(256)) * 9 + b"\nloss=2\n")
     os.mkfifo(tmp_path / "pipe.log")
     (tmp_path / "loop").symlink_to(tmp_path)
-    assert sorted(each["file"] for each in collect(tmp_path).samples) == sorted(logs)
+    assert sorted(each["file"] for each in collect(tmp_path).samples) == sorted(
+        f"{tmp_path}/{name}" for name in logs
+    )
     assert collect(tmp_path / "train.py").values == [2]
 
 
@@ -210,7 +212,10 @@ def test_an_ambiguous_number_is_named_and_never_read_as_another(collect, tmp_pat
 def test_a_file_name_that_is_not_utf8_is_read(collect, tmp_path):
     write(tmp_path / os.fsdecode(b"caf\xe9/train.log"), "loss=1\n")
     write(tmp_path / os.fsdecode(b"caf\xe9/events.out.tfevents.1"), event_files.losses(2))
-    assert [s["run"] or s["file"] for s in collect(tmp_path).samples] == ["caf�", "caf�/train.log"]
+    assert [s["run"] or s["file"] for s in collect(tmp_path).samples] == [
+        "caf�",
+        f"{tmp_path}/caf�/train.log",
+    ]
 
 
 def test_joined_gzip_files_are_read_whole(collect, tmp_path):

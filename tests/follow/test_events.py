@@ -1,3 +1,4 @@
+import gzip
 import os
 import random
 import shutil
@@ -7,7 +8,7 @@ from types import SimpleNamespace
 import fsspec
 import pytest
 
-from forwarder.follow import event_file, events
+from forwarder.follow import event_file, events, rest
 from forwarder.follow.event_batches import read_event_stream
 from forwarder.follow.events import MAX_OPEN, EventFollower
 from forwarder.follow.pace import Pace
@@ -53,7 +54,7 @@ class Rig:
 def rig(tmp_path, source_context, monkeypatch):
     made = Rig(tmp_path / "runs", source_context)
     clock = SimpleNamespace(monotonic=lambda: made.now, thread_time=lambda: 0, time_ns=time.time_ns)
-    for module in (events, event_file):
+    for module in (events, event_file, rest):
         monkeypatch.setattr(module, "time", clock)
     yield made
     made.follower.close()
@@ -300,3 +301,11 @@ def test_a_stream_is_read_in_any_chunks():
     batches = read_event_stream(chunks, Origin(source="-"), "-", lambda *loss: lost.append(loss[1]))
     assert [sample.value for batch in batches for sample in batch.samples] == [1, 3]
     assert lost == ["damaged_event", "unfinished_event"]
+
+
+def test_a_gzipped_file_is_left_with_a_warning_and_is_no_loss(rig):
+    rig.write(f"{NAME}.gz", gzip.compress(losses(*range(100))))
+    rig.write("events.out.tfevents.2.node.gz", losses(1))
+    rig.follower.finish()
+    assert (rig.journal.values, rig.stats.lost) == ([1], {})
+    assert "gzipped_events" in rig.stats.warnings

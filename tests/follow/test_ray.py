@@ -6,6 +6,8 @@ import shutil
 import pytest
 
 from forwarder.follow import ray, ray_trial
+from forwarder.follow.pace import Pace
+from forwarder.model import Origin, PodRef
 from forwarder.tail.folders import LocalFolder
 from tests.support.ray_files import (
     RAY_CASES,
@@ -364,3 +366,17 @@ def test_forget_deletes_the_saved_state(demo, watched):
     assert list(watched.poll().context.load()) == ["k/demo/a"]
     watched.follower.forget()
     assert watched.context.load() == {}
+
+
+@pytest.mark.parametrize("is_deleted", [True, False])
+def test_results_that_a_pod_takes_away_unread_are_counted(root, source_context, is_deleted):
+    copy_case("finished", root)
+    origin = Origin(source="pods", pod=PodRef(namespace="ml", name="a", uid="1", container="main"))
+    pace = Pace(must_let_go=lambda: True)
+    follower = ray.RayFollower(LocalFolder(root), origin, source_context, "k", pace=pace)
+    source_context.has_room = lambda *_: False
+    follower.poll()
+    if is_deleted:
+        shutil.rmtree(root)
+    follower.finish()
+    assert source_context.stats.lost == {"vanished_file": 5}  # four trials, and one error.txt

@@ -15,7 +15,7 @@ from tensorboard.plugins.hparams import plugin_data_pb2
 from tensorboard.util import tensor_util
 
 from forwarder.formats import events as events_module
-from forwarder.formats.events import is_event_file
+from forwarder.formats.file_kinds import is_event_file
 from forwarder.formats.tfrecord import Halt
 from forwarder.model import Sample
 from tests.support.event_files import (

@@ -15,7 +15,7 @@ from pathlib import Path
 import google_crc32c
 
 from forwarder.errors import ForwarderError, describe
-from forwarder.formats.events import is_event_file
+from forwarder.formats.file_kinds import is_event_file
 from forwarder.formats.protobuf_fields import bytes_field, integer_field, text_field
 from forwarder.formats.times import SECOND
 from forwarder.tail.folders import File, Folder

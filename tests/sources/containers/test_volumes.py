@@ -1,11 +1,13 @@
 import os
 import shutil
+import subprocess
+import sys
 import threading
 import time
 
 import pytest
 
-from forwarder.sources.containers import volumes, volumes_reader
+from forwarder.sources.containers.volumes import reader, supervisor
 from forwarder.tail.folders import ConfinedFolder
 from tests.support.batches import append
 from tests.support.event_files import losses
@@ -65,8 +67,8 @@ def test_a_container_that_restarts_is_drained_each_time(node):
 
 
 def test_a_forced_deletion_waits_for_the_last_flush_and_leaves_no_state(node, monkeypatch):
-    monkeypatch.setattr(volumes_reader, "FORCED_DELETION_WAIT", 1.5)
-    monkeypatch.setattr(volumes, "_SWEEP_EVERY", 0.1)
+    monkeypatch.setattr(reader, "FORCED_DELETION_WAIT", 1.5)
+    monkeypatch.setattr(supervisor, "_SWEEP_EVERY", 0.1)
     root = node.add_pod("a", IN_MEMORY)
     (root / NAME).write_bytes(losses(1))
     wait_for(node.values)
@@ -80,7 +82,7 @@ def test_a_forced_deletion_waits_for_the_last_flush_and_leaves_no_state(node, mo
 
 
 def test_a_mount_is_let_go_when_its_pod_is_deleted_behind_a_full_journal(node, monkeypatch):
-    monkeypatch.setattr(volumes_reader, "LET_GO_AFTER", 0.5)
+    monkeypatch.setattr(reader, "LET_GO_AFTER", 0.5)
     open_while_waiting = []
     monkeypatch.setattr(node.context, "has_room", lambda *_: False)
     monkeypatch.setattr(
@@ -227,7 +229,7 @@ def test_a_huge_sparse_file_is_refused(node, kind):
 
 
 def test_deleting_a_pod_that_ended_long_ago_loses_nothing(node, monkeypatch):
-    monkeypatch.setattr(volumes_reader, "LET_GO_AFTER", 1.0)
+    monkeypatch.setattr(reader, "LET_GO_AFTER", 1.0)
     (node.add_trial("t", "File", at("/logs/m"), IN_MEMORY) / "m").write_text("loss=1\n")
     node.end("t-x", 1, phase="Running")
     node.drained()
@@ -235,3 +237,42 @@ def test_deleting_a_pod_that_ended_long_ago_loses_nothing(node, monkeypatch):
     node.api.delete(node.api.get("Pod", "t-x"))
     wait_for(lambda: any(key.endswith("closed") for key in node.context.load("volumes/")))
     assert (node.values(), node.context.stats.lost) == ({"t-x": [1]}, {})
+
+
+def test_ray_results_that_cannot_be_read_get_an_event(node, monkeypatch):
+    def refuse(folder, path):
+        raise PermissionError(13, "Permission denied", folder.locate(path))
+
+    monkeypatch.setattr(ConfinedFolder, "open", refuse)
+    root = node.add_pod("a", annotations={"forwarder/ray-tune": "/logs"})
+    shutil.copytree(CASES / "ray" / "finished", root, dirs_exist_ok=True)
+    assert "Permission denied" in node.event()["message"]
+
+
+def test_failures_that_have_passed_do_not_use_up_the_tries_at_the_end(node, monkeypatch):
+    outcomes = [True, False, True, False]
+    refresh = reader.VolumeReader._refresh_pod
+
+    def flaky(self):
+        refresh(self)
+        if outcomes and outcomes.pop(0):
+            raise OSError("a passing fault")
+        if self.pod.finished and not failed_at_the_end.is_set():
+            failed_at_the_end.set()
+            raise OSError("a passing fault")
+
+    failed_at_the_end = threading.Event()
+    monkeypatch.setattr(reader, "_RETRY", 0.01)
+    monkeypatch.setattr(reader.VolumeReader, "_refresh_pod", flaky)
+    (node.add_pod("a") / NAME).write_bytes(losses(1))
+    wait_for(lambda: not outcomes)
+    node.end("a")
+    node.drained()
+    assert (node.values(), node.context.stats.lost) == ({"a": [1]}, {})
+
+
+def test_the_source_loads_no_api_client_while_kubernetes_is_off():
+    code = "import sys, forwarder.sources.containers; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "forwarder.sources.containers.volumes" in loaded
+    assert not {"ssl", "http.client", "google.protobuf"} & set(loaded)

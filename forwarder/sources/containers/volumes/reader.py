@@ -14,6 +14,7 @@ from forwarder.follow.events import EventFollower
 from forwarder.follow.follower import Follower
 from forwarder.follow.metric_file import MetricFileFollower
 from forwarder.follow.pace import Pace
+from forwarder.follow.ray import RayFollower
 from forwarder.journal.store import Priority
 from forwarder.kube.cluster import Cluster
 from forwarder.kube.deaths import death_record
@@ -21,9 +22,9 @@ from forwarder.kube.pods import Pod
 from forwarder.kube.volumes import Location, NotYet, VolumeError
 from forwarder.model import MetricBatch, Origin, TrialStatus, TrialUpdate
 from forwarder.plugin import SourceContext
-from forwarder.sources.containers.volumes_following import PodFolder, make_follower
-from forwarder.sources.containers.volumes_owners import Ownership
-from forwarder.sources.containers.volumes_targets import Target
+from forwarder.sources.containers.volumes.following import PodFolder, make_follower
+from forwarder.sources.containers.volumes.owners import Ownership
+from forwarder.sources.containers.volumes.targets import Target
 
 log = logging.getLogger("forwarder")
 
@@ -95,7 +96,7 @@ class VolumeReader:
             self.wake.clear()
             self.alive_at = time.monotonic()
             try:
-                wait = self._step()
+                wait, failures = self._step(), 0
             except Exception as error:  # one pod's files must never stop the others'
                 log.debug("%s", self.title, exc_info=True)
                 self._context.warn("volume_failed", f"{self.title}: {describe(error)}; retrying")
@@ -260,6 +261,8 @@ class VolumeReader:
             problems.append(self._follower.problem)
         if isinstance(self._follower, EventFollower):
             problems += self._follower.failures.values()
+        if isinstance(self._follower, RayFollower):
+            problems += self._follower.failures
         if problems:
             self._complain(_UNREADABLE, problems[0])
 

@@ -10,14 +10,15 @@ from forwarder.follow.events import EventFollower
 from forwarder.follow.follower import Follower
 from forwarder.follow.metric_file import MetricFileFollower
 from forwarder.follow.pace import Pace
-from forwarder.formats.events import is_event_file
+from forwarder.follow.ray import RayFollower
+from forwarder.formats.file_kinds import is_event_file
 from forwarder.formats.metric_lines import MetricRequest
 from forwarder.kube.pods import Pod
 from forwarder.kube.volumes import Location
 from forwarder.model import Origin
 from forwarder.plugin import SourceContext
-from forwarder.sources.containers.volumes_owners import Ownership
-from forwarder.sources.containers.volumes_targets import Target, part_inside, targets
+from forwarder.sources.containers.volumes.owners import Ownership
+from forwarder.sources.containers.volumes.targets import Target, part_inside, targets
 from forwarder.tail.folders import ConfinedFolder, Listing
 from forwarder.tail.folders.base import MAX_DEPTH, too_many
 
@@ -74,8 +75,6 @@ def make_follower(
         )
         return EventFollower(folder, origin, context, key, pace=pace, leaves_out_ray=beside_ray)
     if target.kind == "ray":
-        from forwarder.follow.ray import RayFollower
-
         return RayFollower(folder, origin, context, f"{key}ray", pace=pace)
     assert pod.katib is not None
     return MetricFileFollower(

@@ -18,7 +18,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from forwarder.formats.events import is_event_file
+from forwarder.formats.file_kinds import is_event_file
 from forwarder.formats.times import SECOND
 from forwarder.kube.api import ApiError
 from forwarder.kube.cluster import Cluster
@@ -26,7 +26,7 @@ from forwarder.kube.katib import EXPERIMENT_LABEL
 from forwarder.kube.parsing import parse_pod
 from forwarder.kube.pods import Pod
 from forwarder.plugin import SourceContext
-from forwarder.sources.containers.volumes_targets import Target, place, targets
+from forwarder.sources.containers.volumes.targets import Target, place, targets
 from forwarder.tail.folders import FileInfo
 
 ADOPT_AFTER = 5.0

@@ -1,7 +1,4 @@
-"""Follows event files, metrics files and Ray Tune results inside this node's pods.
-
-This module starts a reader for each path that a pod asks for. It never touches a volume itself.
-"""
+"""Starts a reader for each path that a pod asks for. It never touches a volume itself."""
 
 import threading
 import time
@@ -11,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from forwarder.errors import describe
 from forwarder.kube.pods import Pod
-from forwarder.kube.volumes import Location
 from forwarder.model import Origin
 from forwarder.plugin import Duration, SourceContext, doc
 from forwarder.settings import Settings
-from forwarder.sources.containers.volumes_targets import Target, targets
+from forwarder.sources.containers.volumes.targets import Target, targets
 
 if TYPE_CHECKING:
-    from forwarder.sources.containers.volumes_reader import VolumeReader
+    from forwarder.kube.volumes import Location  # the API client loads ssl
+    from forwarder.sources.containers.volumes.reader import VolumeReader
 
 _KEY = "volumes/"
 _KATIB_POLL = 0.1
@@ -128,7 +125,7 @@ class PodVolumes:
 
     def _match_readers(self, pod: Pod, wanted: list[Target]) -> None:
         # Protocol Buffers cost memory that a node with no such pod should not pay.
-        from forwarder.sources.containers.volumes_reader import VolumeReader
+        from forwarder.sources.containers.volumes.reader import VolumeReader
 
         readers = self._readers.setdefault(pod.uid, {})
         self._with_state.add(pod.uid)
@@ -175,7 +172,7 @@ class PodVolumes:
     def _is_stuck(self, reader: "VolumeReader") -> bool:
         return time.monotonic() - reader.alive_at > self._config.stuck_after
 
-    def _is_hung(self, at: Location) -> bool:
+    def _is_hung(self, at: "Location") -> bool:
         """So that a dead file server does not cost one more thread for each new pod."""
         return at.shared is not None and any(
             reader.thread.is_alive() and reader.location and reader.location.shared == at.shared
