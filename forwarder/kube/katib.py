@@ -42,7 +42,8 @@ def trial_for_pod(trial: dict[str, Any], pod: dict[str, Any]) -> KatibTrial:
     containers = {_text(each, "name") for each in _list(pod, "spec", "containers")}
     kind = _text(spec, "metricsCollector", "collector", "kind") or "StdOut"
     collector, path = _what_to_read(kind, _map(spec, "metricsCollector", "source"))
-    primary_labels = _primary_labels(spec)
+    job = _job(trial, pod)
+    primary_labels = _primary_labels(spec, _text(job, "kind"))
     return KatibTrial(
         name=_text(trial, "metadata", "name"),
         uid=_text(trial, "metadata", "uid"),
@@ -64,8 +65,8 @@ def trial_for_pod(trial: dict[str, Any], pod: dict[str, Any]) -> KatibTrial:
         and primary_labels.items() <= _map(pod, "metadata", "labels").items()
         and not containers & _sidecar_names(kind, spec),
         primary_labels=primary_labels,
-        job_api_version=_text(spec, "runSpec", "apiVersion"),
-        job_kind=_text(spec, "runSpec", "kind"),
+        job_api_version=_text(job, "apiVersion"),
+        job_kind=_text(job, "kind"),
         gated=f"annotations.{GATE_ANNOTATION}" in _text(spec, "successCondition"),
         stop_rules=_stop_rules(trial),
     )
@@ -93,11 +94,18 @@ def _sidecar_names(kind: str, spec: dict[str, Any]) -> set[str]:
     return names
 
 
-def _primary_labels(spec: dict[str, Any]) -> dict[str, str]:
+def _job(trial: dict[str, Any], pod: dict[str, Any]) -> dict[str, Any]:
+    """What names the job's kind: `runSpec`, or else the pod's owner that has the Trial's name."""
+    name, owners = _text(trial, "metadata", "name"), _list(pod, "metadata", "ownerReferences")
+    named = (_map(owner) for owner in owners if _text(owner, "name") == name)
+    return _map(trial, "spec", "runSpec") or next(named, {})
+
+
+def _primary_labels(spec: dict[str, Any], job_kind: str) -> dict[str, str]:
     given = _map(spec, "primaryPodLabels")
     labels = {key: str(value) for key, value in given.items() if not key.startswith(_OUR_PREFIX)}
     if given and not labels:
-        return _DEFAULT_PRIMARY_LABELS.get(_text(spec, "runSpec", "kind"), {})
+        return _DEFAULT_PRIMARY_LABELS.get(job_kind, {})
     return labels
 
 

@@ -110,3 +110,13 @@ FIELDS = ["objective", "metricsCollector", "primaryPodLabels", "earlyStoppingRul
 @given(st.dictionaries(st.sampled_from([*FIELDS, "parameterAssignments"]), JUNK))
 def test_a_malformed_trial_is_still_named(spec):
     assert trial_for_pod(trial(**spec), pod()).name == "t"
+
+
+def test_without_a_run_spec_the_pods_owner_tells_the_kind_of_job():
+    worker = pod()
+    owner = {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "name": "t"}
+    worker["metadata"]["ownerReferences"] = [owner]
+    no_sidecar = {"forwarder/no-sidecar": "true"}
+    found = trial_for_pod(trial(runSpec=None, primaryPodLabels=no_sidecar), worker)
+    assert (found.job_api_version, found.job_kind) == ("kubeflow.org/v1", "PyTorchJob")
+    assert (found.primary_labels, found.reports) == (MASTER, False)

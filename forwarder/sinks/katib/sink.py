@@ -83,13 +83,14 @@ class KatibSink(Sink[KatibSinkConfig, MetricBatch]):
     def tick(self) -> None:
         """Sends held rows once a pod falls quiet: its end may be near, and the race with it.
 
-        The wait grows, so that a slow but endless series stays thinned.
+        The wait grows, so that a slow but endless series stays thinned. When we stop, as at the
+        end of `--once`, there may be no later chance.
         """
         self._errands.resume()
         holding = [progress for progress in self._pods.values() if progress.holds_rows]
         for progress in holding:
             wait = _PAUSE * 2 ** (progress.pauses / _PAUSES_PER_DOUBLING)
-            if time.time() - progress.touched >= wait:
+            if time.time() - progress.touched >= wait or self.context.stopping:
                 progress = progress.copy()
                 progress.pauses += 1
                 self._write(progress, {}, release=True)

@@ -73,3 +73,10 @@ def test_a_kill_as_katib_stores_rows_repeats_none_and_the_gate_still_opens(node,
     node.start()
     wait_for(trial.gate_is_open)
     assert katib.values("t", "loss") == ["1", "1", "2"]
+
+
+def test_once_sends_the_held_values_of_a_pod_that_still_runs(node, api, katib, write):
+    Trial(api).add_pod(uid="uid-t-0")
+    write("t-0", *["loss=0.5"] * 24_000, "loss=-1", "loss=7", "loss=0.3")
+    node.once()
+    assert katib.observation("t", "loss") == ("-1", "7", "0.3")

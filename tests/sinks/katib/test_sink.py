@@ -97,6 +97,14 @@ def test_held_values_go_when_the_pod_falls_quiet_and_when_it_ends(agent, katib, 
     assert 20_000 < len(times) == len(set(times)) < 23_000
 
 
+def test_held_values_go_at_once_when_the_agent_stops(agent, katib, origin, monkeypatch):
+    monkeypatch.setattr(sink_module, "_PAUSE", 3600.0)
+    agent.send(origin, *[0.5] * 24_000, -1.0, 7.0, 0.3)
+    agent.context.runtime.stopping.set()
+    agent.sink.tick()
+    assert katib.observation("t", "loss") == ("-1", "7", "0.3")
+
+
 def test_a_retried_pod_shares_the_trials_rows(agent, katib, trial, monkeypatch):
     monkeypatch.setattr("forwarder.sinks.katib.series.MAX_ROWS", 2000)
     for attempt in range(5):
