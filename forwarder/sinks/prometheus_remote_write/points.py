@@ -13,7 +13,7 @@ from forwarder.formats.series import STEP_SERIES, VALUE_SERIES
 from forwarder.model import Sample
 
 MILLISECOND = 1_000_000
-MAX_SHIFT_MS = 60_000
+MAX_SHIFT_MS = 5 * 60_000
 _pack_double = struct.Struct("<d").pack
 
 
@@ -49,10 +49,12 @@ class Newest(msgspec.Struct, array_like=True, gc=False):
     sample: Sample
 
 
-def space_out(points: list[Point], newest: Newest | None) -> tuple[list[Point], list[Point]]:
+def space_out(
+    points: list[Point], newest: Newest | None, future_ms: int
+) -> tuple[list[Point], list[Point]]:
     """Moves points that share a millisecond to the next free ones, and drops exact repeats.
 
-    Returns those that have a place, and those that would have to move too far.
+    Returns those that have a place, and those that would have to move too far, or to `future_ms`.
     """
     placed: list[Point] = []
     crowded: list[Point] = []
@@ -61,7 +63,7 @@ def space_out(points: list[Point], newest: Newest | None) -> tuple[list[Point], 
         if point.ms <= last_ms:
             if point.sample == last:
                 continue
-            if last_ms - point.ms >= MAX_SHIFT_MS:
+            if last_ms - point.ms >= MAX_SHIFT_MS or last_ms + 1 >= future_ms:
                 crowded.append(point)
                 continue
             point.ms = last_ms + 1

@@ -128,7 +128,7 @@ class RemoteWriteSink(Sink[RemoteWriteConfig, MetricBatch]):
                 (late, points[:start], None),
                 (in_order, points[start:stop], newest),
             ):
-                placed, crowded = space_out(part, after)
+                placed, crowded = space_out(part, after, future_ms)
                 upload.refuse(crowded, _CROWDED)
                 into.append(Run(series, placed))
         was_begun = end <= progress.sending

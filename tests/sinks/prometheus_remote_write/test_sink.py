@@ -127,6 +127,18 @@ def test_a_sample_that_would_move_too_far_is_refused(make_pusher, monkeypatch):
     assert pusher.stored() == curve(3, every=1)
 
 
+def test_a_log_of_100_000_lines_that_is_read_in_an_instant_has_room():
+    burst = [points.Point(n, Sample(0, "loss", n), 0) for n in range(100_000)]
+    placed, crowded = points.space_out(burst, None, future_ms=HOUR)
+    assert (len(placed), placed[-1].ms, crowded) == (100_000, 99_999, [])
+
+
+def test_no_sample_is_moved_into_the_future_that_prometheus_refuses():
+    burst = [points.Point(n, Sample(0, "loss", n), 0) for n in range(4)]
+    placed, crowded = points.space_out(burst, None, future_ms=3)
+    assert ([point.ms for point in placed], len(crowded)) == ([0, 1, 2], 1)
+
+
 def test_disorder_within_a_request_and_an_exact_repeat_cost_nothing(pusher):
     assert (
         pusher.send(pusher.batch([(20, 2)]), pusher.batch([(10, 1)]), pusher.batch([(20, 2)])) == {}
