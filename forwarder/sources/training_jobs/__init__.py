@@ -135,8 +135,10 @@ class TrainingJobsSource(Source[TrainingJobsConfig]):
     def series(self) -> list["Metric"]:
         from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
+        counters = self._counters
+        is_counting = bool(counters) and not any(counter.is_starting for counter in counters)
         self._publish()
-        is_leader, totals = self._lease.is_held, self._totals
+        is_leader, totals = is_counting and self._lease.is_held, self._totals
         leader = GaugeMetricFamily(
             "forwarder_is_leader", "1 on the forwarder that counts jobs, else 0.", int(is_leader)
         )

@@ -35,6 +35,12 @@ class JobCounter:
         self._jobs: Jobs | None = None
         self._position = ledger.position(kind.name)
         self._stopping, self._hangup = threading.Event(), Hangup()
+        self._has_failed = False
+
+    @property
+    def is_starting(self) -> bool:
+        """The first list ever is under way, and would take a new job for an old one."""
+        return self._position is None and not self._has_failed
 
     def start(self) -> None:
         threading.Thread(target=self._run, name=f"count {self._kind.name}", daemon=True).start()
@@ -51,6 +57,7 @@ class JobCounter:
                 if self._api_version or self._catch_up():
                     self._follow()
             except Exception as error:
+                self._has_failed = True
                 self._recover(error)
             pause = _FIRST_PAUSE if self._position != before else min(2 * pause, _LONGEST_PAUSE)
             self._stopping.wait(pause)

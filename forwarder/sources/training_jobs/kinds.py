@@ -18,6 +18,7 @@ class Progress(NamedTuple):
     ended: str = ""
     restarts: int = 0  # of kinds that count them
     restarted: str = ""  # of kinds that only show the latest
+    is_restarting: bool = False  # tells apart two restarts in one second
 
 
 class Job(NamedTuple):
@@ -58,13 +59,15 @@ def _true_conditions(job: Object) -> dict[str, str]:
 
 def _by_conditions(job: Object) -> Progress:
     conditions = _true_conditions(job)
-    restarted = conditions.get("Restarting", "")
+    progress = Progress(
+        restarted=conditions.get("Restarting", ""), is_restarting="Restarting" in conditions
+    )
     if "Failed" in conditions:
-        return Progress("failed", conditions["Failed"], restarted=restarted)
+        return progress._replace(outcome="failed", ended=conditions["Failed"])
     for name in ("Succeeded", "Complete"):
         if name in conditions:
-            return Progress("successful", conditions[name], restarted=restarted)
-    return Progress(restarted=restarted)
+            return progress._replace(outcome="successful", ended=conditions[name])
+    return progress
 
 
 def _batch_job(job: Object) -> Progress:
@@ -103,18 +106,19 @@ KINDS = (
 def advance(before: Job | None, seen: Job) -> tuple[Job, Counter[Event]]:
     """What to remember of a job, and what has happened to it. Its progress never goes back."""
     old, new = before.progress if before else Progress(), seen.progress
+    began_again = new.is_restarting and not old.is_restarting and new.restarted == old.restarted
+    is_new_restart = new.restarted > old.restarted or began_again
     events: Counter[Event] = Counter(
         {
             "created": int(before is None),
-            "restarted": max(0, new.restarts - old.restarts) + (new.restarted > old.restarted),
+            "restarted": max(0, new.restarts - old.restarts) + is_new_restart,
         }
     )
     if new.outcome and not old.outcome:
         events[new.outcome] = 1
     end = old if old.outcome else new
-    progress = Progress(
-        end.outcome, end.ended, max(old.restarts, new.restarts), max(old.restarted, new.restarted)
-    )
+    restarts, restarted = max(old.restarts, new.restarts), max(old.restarted, new.restarted)
+    progress = Progress(end.outcome, end.ended, restarts, restarted, new.is_restarting)
     return seen._replace(progress=progress), +events
 
 
@@ -126,5 +130,5 @@ def as_of(job: Job, time: str) -> Job | None:
     if progress.ended > time:
         progress = progress._replace(outcome=None, ended="")
     if progress.restarted > time:
-        progress = progress._replace(restarted="")
+        progress = progress._replace(restarted="", is_restarting=False)
     return job._replace(progress=progress)

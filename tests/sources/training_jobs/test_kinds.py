@@ -71,3 +71,14 @@ def test_each_thing_that_happens_to_a_job_counts_once(kind, statuses, expected):
         job, events = advance(job, BY_NAME[kind].read(found))
         total += events
     assert total == {"created": 1, **expected}
+
+
+@pytest.mark.parametrize("time", ["2026-01-05T10:00:00Z", None])
+def test_each_restart_counts_once_even_if_their_times_are_the_same(time):
+    kind, job, restarts = next(each for each in KINDS if each.name == "PyTorchJob"), None, 0
+    for condition in ("Running", "Restarting", "Restarting", "Running", "Restarting", "Running"):
+        conditions = [{"type": condition, "status": "True", "lastTransitionTime": time}]
+        seen = kind.read({"metadata": {"namespace": "ml"}, "status": {"conditions": conditions}})
+        job, events = advance(job, seen)
+        restarts += events["restarted"]
+    assert restarts == 2

@@ -270,3 +270,20 @@ def test_a_killed_forwarder_goes_on_with_default_settings_and_no_recount(api, fo
 def test_without_kubernetes_it_says_what_to_set(forwarder, source):
     result = forwarder(sources={"it": {"type": source}}).once(status=2)
     assert "source it: it needs Kubernetes, which is off; run in a pod, or set" in result.stderr
+
+
+def test_a_job_made_as_soon_as_there_is_a_leader_is_counted(api, start, monkeypatch):
+    may_list, real_list = threading.Event(), counter.JobCounter._list
+
+    def slow_list(*args, **options):
+        may_list.wait(60)
+        return real_list(*args, **options)
+
+    monkeypatch.setattr(counter.JobCounter, "_list", slow_list)
+    first = start(leading=False)
+    wait_for(lambda: first.source._lease.is_held)
+    assert not first.leads
+    may_list.set()
+    wait_for(lambda: first.leads)
+    api.put(make_object("batch/v1", "Job", "new"))
+    first.reaches(created=1)
