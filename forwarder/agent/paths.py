@@ -44,7 +44,7 @@ def sources_for_paths(paths: Sequence[str]) -> dict[str, ComponentSpec]:
         groups.setdefault(_checked_identity(path), []).append(path)
     specs = {}
     for group in groups.values():
-        path, *rotations = sorted(group, key=len)
+        path, *rotations = sorted(group, key=lambda each: (os.path.islink(each), len(each)))
         name = open_folder(path).location if is_url(path) and "@" in path else path  # no password
         config = PathConfig(path=path, rotations=tuple(rotations))
         specs[valid_text(name)] = ComponentSpec("path", PathSource, config)
@@ -65,10 +65,10 @@ def _checked_identity(path: str) -> str:
         raise UsageError(f"cannot read {valid_text(path)}; check its permissions")
     parent, name = os.path.split(location)
     if os.path.isdir(location) or is_event_file(name):
-        return location
+        return os.path.realpath(location)
     if Surveyor(folder).kind_of(FileInfo("", 0, 0, 0), final=True) is Kind.BINARY:
         raise UsageError(f"{valid_text(path)} is neither text nor an event file; leave it out")
-    return os.path.join(parent, base_name(name))
+    return os.path.join(os.path.realpath(parent), base_name(name))
 
 
 def _is_file_or_folder(location: str) -> bool:

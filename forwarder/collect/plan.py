@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 from forwarder.errors import ForwarderError, UsageError
@@ -108,25 +109,34 @@ def _natural(path: str) -> list[str]:
 def _sequences(inputs: Iterable[Input]) -> list[list[Input]]:
     """A file that several PATHs lead to is read once."""
     logs: dict[tuple[str, str], dict[str, Input]] = defaultdict(dict)
+    real_folder = cache(os.path.realpath)
     for each in inputs:
         folder, name = posixpath.split(each.location)
+        if each.folder and not each.folder.is_remote:
+            folder = real_folder(folder)
         if each.folder is None:
             base = name
         elif is_event_file(name):
-            base = name.removesuffix(".gz")
+            base = _without_wrapping(name)
         else:
             base = base_name(name)
         logs[folder, base].setdefault(name, each)
     sequences = []
     for (_, base), by_name in logs.items():
         if is_event_file(base):
-            sequences.append([by_name[min(by_name)]])  # the plain one, if it is gzipped too
+            sequences.append([by_name.get(base) or by_name[min(by_name)]])
         elif base in by_name or base.endswith(".log"):
             sequence = [by_name[name] for name in oldest_first(base, list(by_name))]
             sequences.append([*_behind_link(sequence[0]), *sequence])
         else:  # `rank.0` and `rank.1` are two logs
             sequences += [[each] for each in by_name.values()]
     return sequences
+
+
+def _without_wrapping(name: str) -> str:
+    """The event file that this is a copy of: gzipped, or under rsync's `.NAME.x1Y2z3`."""
+    temporary = re.fullmatch(r"\.(.*tfevents.*)\.[A-Za-z0-9]{6}", name)
+    return temporary[1] if temporary else name.removesuffix(".gz")
 
 
 def _behind_link(link: Input) -> list[Input]:

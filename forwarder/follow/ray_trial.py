@@ -85,7 +85,17 @@ class Trial:
     def has_news(self) -> bool:
         params = self._params_info
         new_params = params and not (self._params_read and self._params_read.size == params.size)
-        return self.results.has_news or self.errors.has_news or bool(new_params)
+        return self._has_new_results or self.errors.has_news or bool(new_params)
+
+    @property
+    def _is_superseded(self) -> bool:
+        """A later trial has its folder, and may write a file that starts alike or is as long."""
+        return bool(self.listed and not self._own_listing())
+
+    @property
+    def _has_new_results(self) -> bool:
+        file = self.results
+        return file.has_news or (self._is_superseded and file.info not in (None, file.stuck_at))
 
     @property
     def offsets(self) -> tuple[int, int]:
@@ -100,7 +110,7 @@ class Trial:
         # Each file is read before anything is taken from any, so that a failure loses nothing.
         self._read_params()
         errors = self._fetch_errors(final) if with_errors else b""
-        samples = self._read_results(final) if self.results.has_news else []
+        samples = self._read_results(final) if self._has_new_results else []
         origin = self._origin()
         batches, error = self._take_errors(errors, origin)
         update = self._update(error, waits_for_error=with_errors and self.errors.backlog > 0)
@@ -178,7 +188,7 @@ class Trial:
             return
         self.results.rewind()
         self.saved.in_long_line = False
-        if mismatch is Mismatch.REPLACED:
+        if mismatch is Mismatch.REPLACED or self._is_superseded:
             self.saved.progress = Progress()
         else:
             self.saved.progress.rereading = True

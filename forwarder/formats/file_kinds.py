@@ -43,7 +43,8 @@ class Kind(Enum):
 
 
 def is_event_file(name: str) -> bool:
-    if "tfevents" not in name or name.endswith(".profile-empty"):
+    # macOS leaves a `._NAME` of attributes beside each file that it archives.
+    if "tfevents" not in name or name.startswith("._") or name.endswith(".profile-empty"):
         return False
     return bool(_WRITTEN_EVENTS.search(name)) or not _NOT_EVENTS.fullmatch(name)
 

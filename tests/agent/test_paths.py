@@ -127,6 +127,9 @@ def test_a_path_that_cannot_be_followed_is_a_usage_error_that_says_why(tmp_path)
 
 def test_two_spellings_of_a_folder_are_one_source(tmp_path):
     assert list(sources_for_paths([f"{tmp_path}/", str(tmp_path)])) == [str(tmp_path)]
+    (run := tmp_path / "the first run").mkdir()
+    (tmp_path / "latest").symlink_to(run)
+    assert list(sources_for_paths([str(tmp_path / "latest"), str(run)])) == [str(run)]
 
 
 @pytest.mark.real

@@ -261,3 +261,19 @@ def test_a_bucket_gives_what_the_same_folder_does(collect, tmp_path, s3_server):
     assert collect(url).samples == expected and len(expected) > 70
     assert collect(f"{url}/pods/ml_t-1_uid-t-1/train/0.log").values == [2]
     assert "does not exist" in collect(f"{url}/typo", status=1).error
+
+
+def test_a_folder_that_is_also_named_through_a_link_is_read_once(collect, tmp_path):
+    write(tmp_path / "run/events.out.tfevents.1.host", event_files.losses(1))
+    write(tmp_path / "run/train.log", "loss=2\n")
+    (tmp_path / "latest").symlink_to("run")
+    assert collect(tmp_path / "run", tmp_path / "latest").values == [1, 2]
+
+
+def test_what_rsync_and_macos_leave_beside_an_event_file_is_passed_over(collect, tmp_path):
+    name = "events.out.tfevents.1.host"
+    write(tmp_path / name, event_files.losses(1, 2))
+    write(tmp_path / f".{name}.x1Y2z3", event_files.losses(1))
+    write(tmp_path / f"._{name}", b"\0\5\x16\7\0\2\0\0Mac OS X        ")
+    result = collect(tmp_path)
+    assert (result.values, result.log) == ([1, 2], "")

@@ -1,6 +1,7 @@
 import json
 import math
 import os
+import re
 import shutil
 
 import pytest
@@ -380,3 +381,15 @@ def test_results_that_a_pod_takes_away_unread_are_counted(root, source_context, 
         shutil.rmtree(root)
     follower.finish()
     assert source_context.stats.lost == {"vanished_file": 5}  # four trials, and one error.txt
+
+
+def test_a_later_trial_in_the_same_folder_is_read_though_its_file_is_as_long(root, watched):
+    copy_case("finished", root)
+    age(root, 86_400)
+    watched.poll()
+    for path in (*root.glob("demo/experiment_state-*"), *root.glob("demo/*/result.json")):
+        text = re.sub(r'(trial_id\\?": \\?")9b3fa', r"\1aaaaa", path.read_text())
+        path.write_text(re.sub(r'(?<="iterations_since_restore": )\d', "9", text))
+    watched.poll()
+    assert watched.steps("aaaaa_00000") == watched.steps("9b3fa_00000") == [1, 2, 3, 4]
+    assert watched.statuses["aaaaa_00000"] == "SUCCEEDED"
