@@ -87,7 +87,8 @@ def forwarder(root: Path, port: int, *, metrics: bool = False, **config: Any) ->
         }
         (folder / "config.yaml").write_text(json.dumps(defaults | config))
         command = [sys.executable, "-m", "forwarder", "run", "-c", str(folder / "config.yaml")]
-        with _run(command, folder, {}) as running:
+        # An installed copy has its bytecode, so compiling is no cost of a run.
+        with _run(command, folder, {"PYTHONDONTWRITEBYTECODE": ""}) as running:
             yield running
 
 

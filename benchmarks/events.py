@@ -90,7 +90,8 @@ def agent_cost(root: Path, count: int, idle_seconds: float = 0) -> Cost:
             except OSError:
                 return False
             read[0] = status["sources"][0]["samples"]
-            return read[0] >= count and not any(sink["backlog_records"] for sink in status["sinks"])
+            behind = (each.get("backlog_records") for each in status["sinks"] + status["parts"])
+            return read[0] >= count and not any(behind)
 
         running.wait_until(is_done, timeout=900)
         verify(read[0], count)

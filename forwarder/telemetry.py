@@ -50,6 +50,11 @@ class Stats:
             self.lost[reason] += count
         self._log(logging.ERROR, reason, f"lost {count} ({reason}): {message}")
 
+    def log_total_losses(self) -> None:
+        """A repeated message is left out of the log, so the lines above may add up to less."""
+        for reason, count in self.lost.items():
+            log.error("%s: lost %d in all (%s)", self._title, count, reason)
+
     def set_problem(self, problem: str | None) -> None:
         if problem:
             self._log(logging.ERROR, "problem", problem)

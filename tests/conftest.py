@@ -1,4 +1,5 @@
 import itertools
+import os
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -8,6 +9,9 @@ from forwarder.plugin import Context, SourceContext
 from forwarder.plugin.runtime import Runtime
 from forwarder.telemetry import Telemetry
 from tests.support.process import Forwarder
+
+# Hundreds of processes are started, and each would compile every module again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 settings.register_profile(
     "seeded",

@@ -51,6 +51,8 @@ class Agent:
             finally:
                 read_all = not any(runner.thread.is_alive() for runner in self._sources)
                 committed = self._drain()
+        for stats in list(self.runtime.telemetry.stats.values()):
+            stats.log_total_losses()
         if self.runtime.once:
             self._fail_if_incomplete(read_all and committed)
 

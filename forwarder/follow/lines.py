@@ -22,7 +22,7 @@ from forwarder.tail.sequence import FileSequence, explain
 
 log = logging.getLogger("forwarder")
 
-READ_SIZE = 128 << 10  # small enough that a batch's objects stay in the processor's cache
+READ_SIZE = 256 << 10
 _SMALL_BACKLOG = 256 << 10
 _LOOK_AHEAD = 1 << 20
 _RETRY_AFTER = 1.0

@@ -2,10 +2,11 @@
 
 import fnmatch
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, lru_cache
-from itertools import compress, count, islice, repeat
-from operator import contains
+from itertools import accumulate, islice, repeat
+from operator import add
 from typing import Any, NamedTuple, Self
 
 import msgspec
@@ -30,7 +31,7 @@ _MAX_NEEDLES = 8
 _MAX_MATCHES_PER_PATTERN = 1000
 _STEP_RANKS = {"step": 0, "global_step": 1, "iteration": 2, "epoch": 3}
 _STEP_KEYS = [spelling for key in _STEP_RANKS for spelling in (key, key.title())]
-_MESSAGE_KEYS = ("message", "msg")
+_MESSAGE_KEYS = ("message", "msg", "log")
 _BOOKKEEPING = {*_STEP_RANKS, "time", "timestamp", "ts", "lineno", "pid", "process", "thread"}
 
 _ambiguous_tail = re.compile(numbers.AMBIGUOUS_TAIL).match
@@ -120,9 +121,12 @@ class MetricExtractor:
         """The indexes of the lines that may hold a wanted metric."""
         if self._needles is None or self._surveying:
             return range(len(texts))
+        joined, ends = "".join(texts), list(accumulate(map(len, texts)))
         found: set[int] = set()
         for needle in self._needles:
-            found.update(compress(count(), map(contains, texts, repeat(needle))))
+            gaps = joined.rsplit(needle)[:-1]  # one search of the whole batch, not one a line
+            last_characters = accumulate(map(add, map(len, gaps), repeat(len(needle))))
+            found.update(map(bisect_left, repeat(ends), last_characters))
         return sorted(found)
 
     def from_text(self, text: str) -> Found:

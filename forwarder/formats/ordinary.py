@@ -22,13 +22,14 @@ from forwarder.model.logs import POD_PLACEHOLDER, TEXT
 NOT_ORDINARY = (ValueError, TypeError, KeyError)
 
 # Classes are the numbers of the groups below.
-JSON, _INFO, _DEBUG, _WARNING, _SENTENCE, _OTHER, NEEDS_CARE = range(1, 8)
-CALM_CLASSES = frozenset((_INFO, _DEBUG, _WARNING, _SENTENCE))  # their builders never raise
+JSON, _INFO, _DEBUG, _WARNING, _UNMARKED, _OTHER, NEEDS_CARE = range(1, 8)
+CALM_CLASSES = frozenset((_INFO, _DEBUG, _WARNING, _UNMARKED))  # their builders never raise
 FLAGS_BY_CLASS = bytes(0 if kind == JSON else TEXT for kind in range(256))
 _CLASSES = rf"""
     (\{{) (?!(?s:.){{{MAX_CONTAINERS}}})
   | (?:{severity.CLOCK}(?:[a-z_.]++\ -\ )?+)?+ (?:(INFO)|(DEBUG)|(WARNING)) [\ :] REST
-  | ([A-DF-Za-z])[a-z]++\ [a-z]++\ [a-z] REST
+  | ([A-DF-Za-z]) (?: [a-z]++\ [a-z]++\ [a-z] REST             # a sentence
+                    | (?:[a-z_/]++=[-+.0-9e]++\ ?+)++\Z )      # only numbers with their names
   | () (?!\{{) REST
   | ()
 """
@@ -69,7 +70,7 @@ class Builders:
         self.by_class[_INFO] = self.text("INFO")
         self.by_class[_DEBUG] = self.text("DEBUG")
         self.by_class[_WARNING] = self.text("WARNING")
-        self.by_class[_SENTENCE] = self._unmarked if default == "INFO" else self._bar_or_unmarked
+        self.by_class[_UNMARKED] = self._unmarked if default == "INFO" else self._bar_or_unmarked
         self.by_class[_OTHER] = self._other
 
     def text(self, level: Severity) -> Builder:

@@ -106,7 +106,10 @@ def clean(value: Any, depth: int = 1) -> Any:
     if type(value) is dict and depth <= MAX_DEPTH:  # the common cases, without a call for each
         return {
             key if type(key) is str and key.isascii() else _clean_key(key): (
-                item if type(item) is str and item.isascii() else clean(item, depth + 1)
+                item
+                if ((kind := type(item)) is str and item.isascii())
+                or ((kind is int or kind is float) and -9e18 < item < 9e18)
+                else clean(item, depth + 1)
             )
             for key, item in value.items()
         }

@@ -270,8 +270,9 @@ class RecordDecoder:
             self._error = strip_colours(joined.text[-_MAX_ERROR_LENGTH:])
 
     def _extract(self, extractor: MetricExtractor, lines: Lines) -> None:
-        for index in extractor.candidates(lines.texts):
-            text = lines.texts[index]
+        stamps, streams, texts = lines.stamps, lines.streams, lines.texts
+        for index in extractor.candidates(texts):
+            text = texts[index]
             if (payload := parse_object(text) if "{" in text else None) is None:
                 found = extractor.from_text(text)
             else:
@@ -279,10 +280,10 @@ class RecordDecoder:
             if not found:
                 continue
             time_ns = None
-            if lines.streams[index] == NO_STREAM:
+            if streams[index] == NO_STREAM:
                 time_ns = own_time(text if payload is None else payload)
                 self.untimed += len(found) if time_ns is None else 0
-            self._add_samples(time_ns or from_stamp(lines.stamps[index]), found)
+            self._add_samples(time_ns or from_stamp(stamps[index]), found)
 
     def _add_samples(self, time_ns: int, found: Found) -> None:
         for name, value, step in found:

@@ -11,6 +11,7 @@ from forwarder.model import Batch
 
 GapReason = Literal["journal_full", "journal_damaged"]
 _SEARCH_BLOCK = 1 << 20
+_READ_AHEAD = 32 << 10
 
 
 class Frame(NamedTuple):
@@ -33,6 +34,7 @@ class JournalReader:
         self._journal, self._on_gap = journal, on_gap
         self._file: int | None = None
         self._file_start = -1
+        self._ahead, self._ahead_offset = b"", 0
 
     def read(self) -> Frame | None:
         """The next frame, or None at the journal's end."""
@@ -90,16 +92,25 @@ class JournalReader:
         return True
 
     def _read_at(self, offset: int, size: int) -> bytes:
+        """Small reads share a system call. Only committed bytes are kept: they never change."""
+        start = offset - self._ahead_offset
+        if start >= 0 and start + size <= len(self._ahead):
+            return self._ahead[start : start + size]
         assert self._file is not None
         try:
-            return os.pread(self._file, size, offset - self._file_start)
+            if size >= _READ_AHEAD:
+                return os.pread(self._file, size, offset - self._file_start)
+            length = max(size, min(_READ_AHEAD, self._journal.end.offset - offset))
+            self._ahead = os.pread(self._file, length, offset - self._file_start)
+            self._ahead_offset = offset
+            return self._ahead[:size]
         except OSError as error:
             if error.errno != errno.EIO:
                 raise
             return b""  # a bad sector is damage like any other
 
     def _frame_at(self, offset: int, limit: int) -> tuple[frames.Header, bytes] | None:
-        header = frames.Header.parse(self._read_at(offset, frames.HEADER_SIZE))
+        header = frames.Header.parse(self._read_at(offset, min(frames.HEADER_SIZE, limit - offset)))
         if header is None or offset + frames.HEADER_SIZE + header.length > limit:
             return None
         body = self._read_at(offset + frames.HEADER_SIZE, header.length)

@@ -91,7 +91,7 @@ def identify(origin: Origin, samples: Sequence[Sample], node: str, pod: Pod | No
     return Identity(
         id=trial_id("file", node, origin.source, path or origin.tag),
         name="/".join(PurePosixPath(path).parts[-2:]).lstrip("/") or origin.tag or origin.source,
-        experiment=origin.experiment or origin.source,
+        experiment=origin.experiment or PurePosixPath(origin.source).name or origin.source,
         kind="file",
         source=origin.source,
         node=node,

@@ -147,3 +147,9 @@ def test_a_really_full_disk_pauses_reports_and_recovers(agent, root, server):
     finally:
         agent.kill()
         subprocess.run(["umount", agent.state_dir], check=True)
+
+
+def test_the_total_of_each_loss_is_logged_at_exit(agent, root):
+    for number in range(30):
+        container_log(root, name=f"0.log.20260105-{number:06d}.gz").write_bytes(b"no gzip\0\0\0\0")
+    assert "source pods: lost 30 in all (unreadable)" in agent.once().stderr

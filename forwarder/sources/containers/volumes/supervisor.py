@@ -105,7 +105,7 @@ class PodVolumes:
         unresolved = {}
         for pod in pods.values():
             wanted = [target for target in targets(pod) if self._is_selected(pod, target)]
-            if wanted and not pod.resolved:
+            if (wanted or self._context.once) and not pod.resolved:
                 # Samples that were read before the Trial is known would never reach Katib.
                 since = unresolved[pod.uid] = self._unresolved_since.get(pod.uid, now)
                 if now - since < _OWNERS_WAIT:
