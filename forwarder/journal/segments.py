@@ -117,7 +117,7 @@ class Journal:
         self._listeners.add(event)
 
     def deletable(self, delivered: int, needed: int) -> int:
-        """How many segments can go: delivered ones, then those below `needed` while over the cap."""
+        """How many segments can go: delivered ones, then any below `needed` while over the cap."""
         ends = self._starts[1:] if self._file is not None else [*self._starts[1:], self.end.offset]
         count = 0
         for start, end in zip(self._starts, ends, strict=False):
