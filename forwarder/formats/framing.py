@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from forwarder.formats.ordinary import HINT, LONGEST_HINTED
 from forwarder.formats.progress import last_frame, looks_like_bar
 from forwarder.formats.times import SECOND, parse_second, parse_time
 from forwarder.model.logs import to_stamp
@@ -48,14 +49,14 @@ class Lines(NamedTuple):
     streams: list[str]
     texts: list[str]
     pieces: dict[int, tuple[int, bool]]  # by index: a piece's number, and whether it is the last
-    has_controls: bool = True  # a carriage return or an escape may be among them
+    hints: list[str] | None = None  # see `ordinary`; None leaves them to be worked out
 
     def part(self, start: int, stop: int) -> "Lines":
         if start == 0 and stop >= len(self.texts):
             return self
         pieces = {i - start: piece for i, piece in self.pieces.items() if start <= i < stop}
         columns = self.stamps[start:stop], self.streams[start:stop], self.texts[start:stop]
-        return Lines(*columns, pieces, self.has_controls)
+        return Lines(*columns, pieces, self.hints and self.hints[start:stop])
 
 
 class Unfinished(msgspec.Struct, omit_defaults=True):
@@ -78,7 +79,7 @@ class FramerState(msgspec.Struct, omit_defaults=True):
 def _cri_splitter(zone: bytes) -> re.Pattern[str]:
     """Splits at every newline. The groups are None where a line is not a plain, whole record."""
     prefix = rf"(.{{19}})\.([0-9]{{1,9}}+){re.escape(zone.decode())} std([oe])(?:ut|rr) F "
-    return re.compile(rf"\n(?:{prefix}|)", re.DOTALL)
+    return re.compile(rf"\n(?:{prefix}{HINT}|)", re.DOTALL)
 
 
 class Framer:
@@ -105,12 +106,12 @@ class Framer:
             data = b"\n" + data  # the last file ended in a torn record
         end = data.rfind(b"\n") + 1
         if end:
-            whole = b"".join((b"\n", state.tail, memoryview(data)[: end - 1]))
+            whole = b"".join((b"\n", state.tail, memoryview(data)[:end]))
             state.tail.clear()
             lines = self._read_quickly(whole) or self._read_each(whole)
         state.tail += memoryview(data)[end:]
         if len(state.tail) > min(_MAX_RAW_TAIL, max(self._limit, _TRIM_BARS_AT)):
-            lines = lines._replace(has_controls=True)
+            lines = lines._replace(hints=None)
             self._read_line(bytes(state.tail), lines, ended=False)
             state.tail.clear()
         return lines
@@ -132,7 +133,9 @@ class Framer:
         state, self._now = self.state, now_ns
         lines = Lines([], [], [], {})
         if state.saved_with_crlf is None and _has_only_cr_line_ends(state.tail):
-            lines = self._read_each(b"\n" + state.tail.removesuffix(b"\r").replace(b"\r", b"\n"))
+            lines = self._read_each(
+                b"\n%b\n" % state.tail.removesuffix(b"\r").replace(b"\r", b"\n")
+            )
             state.tail.clear()
         if state.tail:
             self._read_line(bytes(state.tail), lines)
@@ -143,7 +146,7 @@ class Framer:
         return lines
 
     def _read_quickly(self, whole: bytes) -> Lines | None:
-        """All at once, if each line of `whole` (which starts with a newline) is ordinary."""
+        """All at once, if each line of `whole` (which starts and ends with a newline) is ordinary."""
         state = self.state
         if state.unfinished or state.spilled or len(whole) > self._limit:
             return None
@@ -153,7 +156,8 @@ class Framer:
         if not (first := _match_cri(whole, 1)):
             return None if self._in_container else self._read_plain(text)
         parts = _cri_splitter(first[2]).split(text)
-        seconds, fractions = parts[1::4], parts[2::4]
+        del parts[-5:]  # what the last newline matched
+        seconds, fractions = parts[1::5], parts[2::5]
         bases = {}
         for second in set(seconds):
             unix = second and _is_second(second) and parse_second(second, first[2].decode())
@@ -164,20 +168,21 @@ class Framer:
         padded = ("1%-9s," * len(fractions) % tuple(fractions)).replace(" ", "0")
         nanoseconds = _decode_ints(f"[{padded[:-1]}]")
         stamps = list(map(add, map(bases.__getitem__, seconds), nanoseconds))
-        return Lines(stamps, parts[3::4], parts[4::4], {}, "\r" in text or "\x1b" in text)
+        has_odd_line = "\r" in text or "\x1b" in text or len(text) > LONGEST_HINTED
+        return Lines(stamps, parts[3::5], parts[5::5], {}, None if has_odd_line else parts[4::5])
 
     def _read_plain(self, text: str) -> Lines | None:
         if " stdout " in text or " stderr " in text or '\n{"log":' in text:
             return None
-        texts = text.split("\n")[1:]
+        texts = text.split("\n")[1:-1]
         if "\r" in text:
             texts = [line.removesuffix("\r") for line in texts]
         stamps = [self._untimed_stamp() for _ in texts]
-        return Lines(stamps, [NO_STREAM] * len(texts), texts, {}, "\r" in text or "\x1b" in text)
+        return Lines(stamps, [NO_STREAM] * len(texts), texts, {})
 
     def _read_each(self, whole: bytes) -> Lines:
         lines = Lines([], [], [], {})
-        for raw in whole.split(b"\n")[1:]:
+        for raw in whole.split(b"\n")[1:-1]:
             self._read_line(raw, lines)
         return lines
 

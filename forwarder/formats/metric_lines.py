@@ -39,7 +39,7 @@ _is_ambiguous = re.compile(rf"\s*+{numbers.NUMBER}(?:{numbers.AMBIGUOUS_TAIL})\s
 _has_digit = re.compile("[0-9]").search
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _MAX_PAIRS = 10_000
-_MAX_LAYOUTS = 64
+_MAX_LAYOUTS = 128
 _MAX_LAYOUT_LENGTH = 2000
 
 
@@ -92,6 +92,15 @@ class _Layout(NamedTuple):
     labels: list[tuple[str, slice]]
 
 
+_PlainLayout = tuple[list[tuple[str, slice]], slice | None]
+
+
+def _is_plain(layout: _Layout, text: str) -> bool:
+    if layout.refused or layout.labels or "{" in text or not text.isascii():
+        return False
+    return all(text[at].isdigit() and len(text[at]) < 19 for at in layout.steps[:1])
+
+
 def _needles(request: MetricRequest) -> list[str] | None:
     """Text that any line with a wanted name holds, however JSON nests or escapes that name."""
     literals = {max(re.split(r"\[.*?\]|[^A-Za-z0-9_]", name), key=len) for name in request.names}
@@ -107,6 +116,7 @@ class MetricExtractor:
         self._needles = _needles(request)
         self._pairs = pair_pattern(request.names)
         self._layouts: dict[bytes, _Layout] = {}
+        self._plain_layouts: dict[bytes, _PlainLayout] = {}
         # Such a name is matched by its letters and digits, so a line's shape does not settle it.
         self._has_odd_numbered_name = any(map(_has_digit, odd_names(request.names)))
         self._takes: dict[str, bool] = {}
@@ -129,6 +139,10 @@ class MetricExtractor:
             found.update(map(bisect_left, repeat(ends), last_characters))
         return sorted(found)
 
+    def plain_layout(self, text: str) -> _PlainLayout | None:
+        """The hot path: where the values and the step are, if `float` and `int` can read them."""
+        return self._plain_layouts.get(text.encode().translate(_DIGITS_TO_ZERO))
+
     def from_text(self, text: str) -> Found:
         if "\x1b" in text:
             text = strip_colours(text)
@@ -138,8 +152,11 @@ class MetricExtractor:
             layout = self._lay_out(text)
             if len(self._layouts) >= _MAX_LAYOUTS:
                 self._layouts.clear()
+                self._plain_layouts.clear()
             if len(text) <= _MAX_LAYOUT_LENGTH and not self._has_odd_numbered_name:
                 self._layouts[shape] = layout
+                if not (self._patterns or self._surveying) and _is_plain(layout, text):
+                    self._plain_layouts[shape] = layout.values, next(iter(layout.steps), None)
         values, steps, refused, _ = layout
         step = None
         for at in steps:

@@ -15,6 +15,7 @@ from forwarder.formats.metric_lines import Found, MetricExtractor, MetricRequest
 from forwarder.formats.payloads import add_envelope, clean, parse_clean_object, parse_object
 from forwarder.formats.progress import last_frame, looks_like_bar, split_after_bar
 from forwarder.formats.severity import is_python_warning, marked_severity, payload_severity
+from forwarder.formats.shapes import Builder
 from forwarder.formats.terminal import strip_colours, valid_text
 from forwarder.formats.times import own_time
 from forwarder.model import (
@@ -66,7 +67,8 @@ class RecordDecoder:
         self._streams = {
             key: _Stream(key, self.states.get(key) or StreamState(), self) for key in _NAMES
         }
-        self._builders = {key: stream.builders.by_class for key, stream in self._streams.items()}
+        self._builders = {key: stream.builders.by_hint for key, stream in self._streams.items()}
+        self._has_learned = False
         self.untimed = 0
         self._stamps: list[int] = []
         self._records: list[Any] = []
@@ -89,11 +91,11 @@ class RecordDecoder:
     def decode_lines(self, lines: Lines) -> None:
         """The hot path. Runs of ordinary lines are built in C, and each other line with care."""
         stamps, keys, texts, records = lines.stamps, lines.streams, lines.texts, self._records
-        classes = bytearray(ordinary.classify(texts, lines.has_controls))
+        hints = lines.hints or list(map(ordinary.hint_for, texts))
         for index in lines.pieces:
-            classes[index] = ordinary.NEEDS_CARE
-        flags = classes.translate(ordinary.FLAGS_BY_CLASS)
-        builders = list(map(getitem, map(self._builders.__getitem__, keys), classes))
+            hints[index] = ordinary.NEEDS_CARE
+        flags = ordinary.flags_for(hints)
+        builders = self._builders_for(keys, hints)
         unbuilt = iter(builders), iter(texts)
         built: Iterator[Any] = map(call, *unbuilt)  # type: ignore[arg-type]
         index, total = 0, len(texts)
@@ -113,8 +115,10 @@ class RecordDecoder:
             if index < total:
                 if not failed:
                     next(unbuilt[0]), next(unbuilt[1])
-                texts[index] = self._decode_odd(lines, index, classes[index])
+                texts[index] = self._decode_odd(lines, index, hints[index])
                 index += 1
+                if self._has_learned:
+                    builders[index:] = self._builders_for(keys[index:], hints[index:])
         if self.extractor:
             self._extract(self.extractor, lines)
 
@@ -164,9 +168,15 @@ class RecordDecoder:
             self._samples, self._error = [], None
         return batches
 
+    def _builders_for(self, keys: list[str], hints: list[str]) -> list[Builder | None]:
+        self._has_learned = False
+        return list(map(getitem, map(self._builders.__getitem__, keys), hints))
+
     def _next_busy_line(self, keys: list[str], start: int) -> int:
         stop = len(keys)
         for key in self.states:
+            if keys[start] == key:
+                return start
             with suppress(ValueError):
                 stop = keys.index(key, start, stop)
         return stop
@@ -182,7 +192,7 @@ class RecordDecoder:
         stream.state.warning_lines = 0
         self._note_state(stream)
 
-    def _decode_odd(self, lines: Lines, index: int, kind: int) -> str:
+    def _decode_odd(self, lines: Lines, index: int, hint: str) -> str:
         """Returns the text in which to look for metrics: none in a trace, as it quotes code."""
         stream, stamp = self._streams[lines.streams[index]], lines.stamps[index]
         text = lines.texts[index]
@@ -191,25 +201,25 @@ class RecordDecoder:
             self._add_joined(stream, traces.Joined(stamp, text, None, piece=piece))
             return ""
         if "\r" not in text or parse_object(text) is not None or not (frame := last_frame(text)):
-            return self._decode_text(stream, stamp, text, kind)
+            return self._decode_text(stream, stamp, text, hint)
         frame, rest = split_after_bar(frame)
-        searchable = self._decode_text(stream, stamp, frame, kind, redrawn=True)
+        searchable = self._decode_text(stream, stamp, frame, hint, redrawn=True)
         return (
-            f"{searchable} {self._decode_text(stream, stamp, rest, kind)}" if rest else searchable
+            f"{searchable} {self._decode_text(stream, stamp, rest, hint)}" if rest else searchable
         )
 
     def _decode_text(
-        self, stream: _Stream, stamp: int, text: str, kind: int, *, redrawn: bool = False
+        self, stream: _Stream, stamp: int, text: str, hint: str, *, redrawn: bool = False
     ) -> str:
         state, plain = stream.state, strip_colours(text)
         warning_lines, state.warning_lines = state.warning_lines, 0
         if state.held and stream.joiner.offer(stamp, text, plain):
             text = ""
         elif "{" in text and (payload := parse_clean_object(text)) is not None:
-            stream.builders.note_miss(payload)
+            self._has_learned |= stream.builders.learn_from(payload)
             self._add_object(stream, stamp, payload)
-        elif kind in ordinary.CALM_CLASSES:
-            self._add(stamp, stream.builders.by_class[kind](text), TEXT)  # type: ignore[misc]
+        elif hint in ordinary.CALM_HINTS:
+            self._add(stamp, stream.builders.by_hint[hint](text), TEXT)  # type: ignore[misc]
             state.warning_lines = max(0, warning_lines - 1)
         else:
             level = marked_severity(plain)
@@ -271,19 +281,26 @@ class RecordDecoder:
 
     def _extract(self, extractor: MetricExtractor, lines: Lines) -> None:
         stamps, streams, texts = lines.stamps, lines.streams, lines.texts
+        add = self._samples.append
         for index in extractor.candidates(texts):
             text = texts[index]
+            if streams[index] and (plain := extractor.plain_layout(text)):
+                values, step_at = plain
+                time_ns, step = from_stamp(stamps[index]), step_at and int(text[step_at])
+                for name, at in values:
+                    add(Sample(time_ns, name, float(text[at]), step))
+                continue
             if (payload := parse_object(text) if "{" in text else None) is None:
                 found = extractor.from_text(text)
             else:
                 found = extractor.from_object(payload, text)
             if not found:
                 continue
-            time_ns = None
+            own_ns = None
             if streams[index] == NO_STREAM:
-                time_ns = own_time(text if payload is None else payload)
-                self.untimed += len(found) if time_ns is None else 0
-            self._add_samples(time_ns or from_stamp(stamps[index]), found)
+                own_ns = own_time(text if payload is None else payload)
+                self.untimed += len(found) if own_ns is None else 0
+            self._add_samples(own_ns or from_stamp(stamps[index]), found)
 
     def _add_samples(self, time_ns: int, found: Found) -> None:
         for name, value, step in found:

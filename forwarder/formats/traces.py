@@ -52,6 +52,7 @@ _find_python_header = re.compile(
 ).search
 _is_exception = re.compile(r"(?![a-z_0-9]++: *+[-+.0-9])[^\W\d][\w.<>]*+(?:: |:?$)").match
 _is_pair = re.compile(r"\s++[\w/@.-]++\s*+[=:]\s*+[-+.0-9]").match
+_FRAME_STARTS = ('  File "', *(f"    {letter}" for letter in "abcdefghijklmnopqrstuvwxyz_^~"))
 _CHAINS = ("During handling of the above exception", "The above exception was the direct cause")
 _CUDA_ADVICE = ("CUDA kernel errors might", "For debugging consider", "Compile with `TORCH_USE")
 _is_process_prefix = re.compile(r"\[[\w,]+\]|\([^()]*pid=|\d+: ").match
@@ -89,6 +90,12 @@ class TraceJoiner:
 
     def offer(self, stamp: int, text: str, plain: str) -> bool:
         """Takes a line that continues what is held. Otherwise emits what that line ends."""
+        last = self.held[-1]
+        is_frame = last.phase == "frames" and plain.startswith(_FRAME_STARTS) and not last.prefix
+        if is_frame and not last.maybe and last.size + len(text) <= MAX_TRACE_SIZE:
+            last.lines.append(text)  # the commonest case, without the general way's calls
+            last.size, last.idle_since = last.size + len(text) + 1, None
+            return True
         for trace in reversed(self.held):
             body = _after_prefix(trace, plain)
             if body is not None and self._continues(trace, stamp, text, body):
