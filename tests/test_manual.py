@@ -73,7 +73,7 @@ def test_the_schema_refuses_what_the_product_refuses(config):
         jsonschema.validate(config, SCHEMA)
 
 
-@pytest.mark.parametrize("words", commands())
+@pytest.mark.parametrize("words", list(commands()))
 def test_each_command_has_real_flags_targets_and_files(words):
     for word in words:
         if re.match(r"(\./)?(deploy|examples|configs|tests|benchmarks)/", word):

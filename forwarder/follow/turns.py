@@ -2,15 +2,19 @@
 
 import time
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Generic, TypeVar
 
 from forwarder.errors import ForwarderError
 from forwarder.follow.lines import LinesConfig, LogFollower, has_grown
 from forwarder.plugin import SourceContext
 
-POLL_INTERVAL = 0.15
+POLL_INTERVAL = 0.25
+_POLL_INTERVAL_FOR_KATIB = 0.1  # its controller races a trial's last line
 _BUSY_ROUND = 0.1  # seconds of reading between commits
 _LAST_READS = 3.0
+
+_reports_to_katib = attrgetter("origin.katib")
 
 FollowerT = TypeVar("FollowerT", bound=LogFollower)
 
@@ -39,8 +43,12 @@ class Turns(Generic[FollowerT]):
                 context.pause(POLL_INTERVAL)
             else:
                 context.commit()
-                time.sleep(max(0.0, started + POLL_INTERVAL - time.monotonic()))
+                time.sleep(max(0.0, started + self._interval() - time.monotonic()))
         self._stop()
+
+    def _interval(self) -> float:
+        for_katib = any(map(_reports_to_katib, self.followers.values()))
+        return _POLL_INTERVAL_FOR_KATIB if for_katib else POLL_INTERVAL
 
     def round(self, now: float) -> tuple[bool, list[FollowerT]]:
         """Whether more can be read at once, and the followers that had a turn."""

@@ -133,9 +133,8 @@ class Framer:
         state, self._now = self.state, now_ns
         lines = Lines([], [], [], {})
         if state.saved_with_crlf is None and _has_only_cr_line_ends(state.tail):
-            lines = self._read_each(
-                b"\n%b\n" % state.tail.removesuffix(b"\r").replace(b"\r", b"\n")
-            )
+            body = state.tail.removesuffix(b"\r").replace(b"\r", b"\n")
+            lines = self._read_each(b"\n%b\n" % body)
             state.tail.clear()
         if state.tail:
             self._read_line(bytes(state.tail), lines)
@@ -146,7 +145,7 @@ class Framer:
         return lines
 
     def _read_quickly(self, whole: bytes) -> Lines | None:
-        """All at once, if each line of `whole` (which starts and ends with a newline) is ordinary."""
+        """All at once, if each line is ordinary. `whole` starts and ends with a newline."""
         state = self.state
         if state.unfinished or state.spilled or len(whole) > self._limit:
             return None

@@ -3,10 +3,12 @@
 import errno
 import gzip
 import io
+import math
 import os
 import resource
 import stat
 import zlib
+from functools import cache
 
 import msgspec
 
@@ -51,6 +53,14 @@ def is_gzip_error(error: BaseException) -> bool:
     return isinstance(error, EOFError | zlib.error | gzip.BadGzipFile)
 
 
+@cache
+def _descriptor_budget() -> float:
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    if limit == resource.RLIM_INFINITY:
+        return math.inf
+    return max(limit - _RESERVED_DESCRIPTORS, limit // 4)
+
+
 class LogFile:
     open_count = 0  # in this process
 
@@ -67,9 +77,7 @@ class LogFile:
 
     @classmethod
     def descriptors_are_scarce(cls) -> bool:
-        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        budget = max(limit - _RESERVED_DESCRIPTORS, limit // 4)
-        return limit != resource.RLIM_INFINITY and cls.open_count > budget
+        return cls.open_count > _descriptor_budget()
 
     @property
     def unread(self) -> int:
