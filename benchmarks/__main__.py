@@ -1,6 +1,6 @@
 import click
 
-from benchmarks import agents, backlog, cloud_logging, events, soak, steady
+from benchmarks import agents, backlog, cloud_logging, events, everything, soak, steady
 
 SUITES = {
     "throughput": backlog.throughput,
@@ -11,6 +11,7 @@ SUITES = {
     "cloud-logging": cloud_logging.throughput,
     "events": events.speed,
     "events-scale": events.scale,
+    "everything": everything.everything,
     "soak": soak.soak,
 }
 

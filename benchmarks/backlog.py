@@ -55,6 +55,10 @@ def compare(
                 # Fluent Bit sends each line of a traceback as a record.
                 joined = records if workload is workloads.fragmented_record else lines
                 theirs.append(drain(agents.fluent_bit, root, lines, joined))
+    return row(name, ours, theirs)
+
+
+def row(name: str, ours: list[Cost], theirs: list[Cost]) -> str:
     if not theirs:
         return f"| {name} | {_median(ours)} | | |"
     ratio = _median(ours).rate / _median(theirs).rate

@@ -8,8 +8,8 @@ import os
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
-from statistics import median
 from unittest.mock import patch
 
 import grpc
@@ -21,7 +21,9 @@ from tests.support.cloud_logging import MetadataServer
 from tests.support.forward_peers import make_certificates
 
 
-def drain(root: Path, lines: int, expected: int, metrics: bool = False, delay: float = 0) -> Cost:
+@contextmanager
+def service(delay: float = 0) -> Iterator[tuple[dict[str, str], list[int]]]:
+    """A sink's config, and the number of entries in each request so far."""
     counts: list[int] = []
 
     def write(request: bytes, context: object) -> bytes:
@@ -30,14 +32,13 @@ def drain(root: Path, lines: int, expected: int, metrics: bool = False, delay: f
         return b""
 
     methods = {"WriteLogEntries": grpc.unary_unary_rpc_method_handler(write)}
-    service = grpc.method_handlers_generic_handler("google.logging.v2.LoggingServiceV2", methods)
-    server = grpc.server(ThreadPoolExecutor(32), [service])
+    handler = grpc.method_handlers_generic_handler("google.logging.v2.LoggingServiceV2", methods)
+    server = grpc.server(ThreadPoolExecutor(32), [handler])
     with agents.scratch() as folder, MetadataServer() as metadata:
         files = make_certificates(folder)
         pair = Path(files.server_key).read_bytes(), Path(files.server).read_bytes()
         port = server.add_secure_port("127.0.0.1:0", grpc.ssl_server_credentials([pair]))
         server.start()
-        sinks = {"out": {"type": "cloud_logging", "endpoint": f"localhost:{port}"}}
         environment = metadata.env | {
             "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH": files.ca,
             "GOOGLE_APPLICATION_CREDENTIALS": "",
@@ -45,33 +46,41 @@ def drain(root: Path, lines: int, expected: int, metrics: bool = False, delay: f
             "no_proxy": "127.0.0.1,localhost",
         }
         try:
-            with (
-                patch.dict(os.environ, environment),
-                agents.forwarder(root, port, metrics=metrics, sinks=sinks) as running,
-            ):
-                running.wait_until(lambda: sum(counts) >= expected)
-                time.sleep(1)  # so that work which trails the last entry, and any repeat, counts
-                if sum(counts) != expected:
-                    raise RuntimeError(f"{sum(counts)} entries arrived, not {expected}")
-                return Cost(lines / running.cpu_seconds(), running.memory_mib())
+            with patch.dict(os.environ, environment):
+                yield {"type": "cloud_logging", "endpoint": f"localhost:{port}"}, counts
         finally:
             server.stop(0)
 
 
+def drain(
+    root: Path, lines: int, expected: int, metrics: bool, delay: float = 0
+) -> tuple[Cost, float]:
+    """The cost, and the seconds that it took."""
+    with (
+        service(delay) as (sink, counts),
+        agents.forwarder(root, 0, metrics=metrics, sinks={"out": sink}) as running,
+    ):
+        started = time.monotonic()
+        running.wait_until(lambda: sum(counts) >= expected)
+        elapsed = time.monotonic() - started
+        time.sleep(1)  # so that work which trails the last entry, and any repeat, counts
+        if sum(counts) != expected:
+            raise RuntimeError(f"{sum(counts)} entries arrived, not {expected}")
+        return Cost(lines / running.cpu_seconds(), running.memory_mib()), elapsed
+
+
 def throughput(size: int, runs: int) -> Iterator[str]:
-    yield "| Per CPU-second (peak memory) | To Cloud Logging | Fluent Bit to Forward | Ratio |"
-    yield "|---|---|---|---|"
+    yield (
+        "| Per CPU-second (peak memory) | To Cloud Logging | Fluent Bit to Forward | Ratio "
+        "| Lines a second at a 100 ms round trip |\n|---|---|---|---|---|"
+    )
     for name, workload in workloads.MAIN.items():
         ours, theirs = [], []
         with agents.scratch() as root:
             lines, records = workloads.write_backlog(root, workload, size, PODS)
             for _ in range(runs):
-                ours.append(drain(root, lines, records, metrics=name == "mix"))
+                ours.append(drain(root, lines, records, name == "mix")[0])
                 if agents.FLUENT_BIT:
                     theirs.append(backlog.drain(agents.fluent_bit, root, lines, lines))
-        cost, peer = (
-            Cost(median(c.rate for c in costs), max(c.peak_mib for c in costs)) if costs else None
-            for costs in (ours, theirs)
-        )
-        ratio = f"{cost.rate / peer.rate:.1f}x" if cost and peer else ""
-        yield f"| {name} | {cost} | {peer or ''} | {ratio} |"
+            _, elapsed = drain(root, lines, records, name == "mix", delay=0.1)
+        yield f"{backlog.row(name, ours, theirs)} {lines / elapsed / 1000:.0f}k |"
