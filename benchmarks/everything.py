@@ -16,6 +16,7 @@ from tests.support.programs import CASES, free_port
 from tests.support.remote_write import RemoteWriteServer
 
 _PODS, _TRIALS, _EVENT_FILES = 110, 20, 200
+_QUIET_SECONDS = 20
 
 
 def everything(size: int, runs: int) -> Iterator[str]:
@@ -85,9 +86,10 @@ def everything(size: int, runs: int) -> Iterator[str]:
         if not (katib.table and prometheus.stored and get("/metrics") and get("/api/v1/trials")):
             raise RuntimeError("Katib or Prometheus got nothing")
         cpu = running.cpu_seconds()
-        time.sleep(20)
+        time.sleep(_QUIET_SECONDS)
+        share = (running.cpu_seconds() - cpu) / _QUIET_SECONDS
         yield "| Every source and sink on | Peak memory | Afterwards, when quiet |\n|---|---|---|"
         yield (
             f"| {_PODS} pods, {_TRIALS} of them Katib trials | {running.memory_mib():.0f} MiB "
-            f"| {running.memory_mib('VmRSS'):.0f} MiB, {(running.cpu_seconds() - cpu) / 20:.1%} of a core |"
+            f"| {running.memory_mib('VmRSS'):.0f} MiB, {share:.1%} of a core |"
         )

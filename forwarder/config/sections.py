@@ -22,8 +22,8 @@ class JournalConfig(Settings, frozen=True, kw_only=True):
     ] = Size(2 << 30)
 
     def __post_init__(self) -> None:
-        if self.max_size < 1 << 20:
-            raise Invalid(f"{self.max_size} is too small; give at least 1MiB", "max_size")
+        if self.max_size < 128 << 10:
+            raise Invalid(f"{self.max_size} is too small; give at least 128KiB", "max_size")
 
 
 class Config(Settings, frozen=True, kw_only=True):

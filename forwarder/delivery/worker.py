@@ -17,7 +17,7 @@ from forwarder.plugin.sink import Outcome, Rejected, Retry, Sink, SinkConfig
 
 log = logging.getLogger("forwarder")
 
-DEAD_AFTER = 120.0
+DEAD_AFTER = 60.0
 DEAD_AFTER_ONCE = 15.0
 _FIRST_BACKOFF = 0.1
 _MAX_BACKOFF = 5.0

@@ -90,6 +90,8 @@ class LogFollower:
         self.blocked = False  # by a full journal
         self.finished = False  # its writer has ended, and all is read
         self.done = False  # its files are gone and its state is deleted
+        # In a small journal, one read must not use up the headroom.
+        self._read_size = min(READ_SIZE, context.runtime.store.journals["logs"].capacity // 24)
         self._rate_limit = config.rate_limit
         self._next_read = 0.0
         self._metrics_within = 0  # bytes
@@ -192,7 +194,7 @@ class LogFollower:
                 self.stage([])
             return False
         ended = self.has_ended(now)  # before the read, so that no last line slips between
-        limit = READ_SIZE
+        limit = self._read_size
         if self._rate_limit and not self.is_about_to_vanish():
             limit = min(limit, self._rate_limit // 4 + 1)
         chunk = files.read(limit)

@@ -44,7 +44,7 @@ class SinkConfig(Selection, frozen=True, kw_only=True):
         Duration | None,
         doc(
             "After failing for this long, the sink stops pacing the readers, and loses its oldest "
-            "records when the journal is full. Unset, it is 2m, or 15s with `--once`."
+            "records when the journal is full. Unset, it is 1m, or 15s with `--once`."
         ),
     ] = None
 
