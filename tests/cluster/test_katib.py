@@ -312,7 +312,11 @@ def test_the_collect_job_adds_no_rows_the_second_time(katib):
         f"--katib={katib.address}" if "--katib" in each else each.replace("/loss", "/epoch_loss")
         for each in container["args"]
     ]
-    cluster.on_node("cp", "-rT", CASES / "events" / "keras", "/var/lib/katib-runs")
+    # Through stdin, since the node has a /tmp of its own, and the checkout may be under ours.
+    for path in (CASES / "events" / "keras").glob("*/*"):
+        target = f"/var/lib/katib-runs/{path.parent.name}/{path.name}"
+        with path.open("rb") as file:
+            cluster.on_node("sh", "-c", 'mkdir -p "${0%/*}" && cat >"$0"', target, stdin=file)
     pod["volumes"] = [{"name": "runs", "hostPath": {"path": "/var/lib/katib-runs"}}]
     container["volumeMounts"] = [{"name": "runs", "mountPath": "/runs"}]
     seen = []
