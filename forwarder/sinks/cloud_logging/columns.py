@@ -4,12 +4,12 @@ import struct
 from functools import lru_cache
 from itertools import repeat
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from forwarder.formats.protobuf_fields import field_start, integer_field
-from forwarder.model import LogBatch, Payload, Severity
+from forwarder.model import LogBatch, Severity
 from forwarder.model.logs import TEXT, to_stamp
 
 _TIMESTAMP = 9
@@ -30,7 +30,7 @@ class Columns(NamedTuple):
     stamps: list[int]
     severities: list[Severity]
     streams: list[str | None]
-    payloads: list[Payload]
+    payloads: list[Any]  # text, an object, or an object that is encoded already
 
     def row(self, index: int) -> "Columns":
         return Columns._make([column[index]] for column in self)
@@ -75,7 +75,8 @@ def timestamp_fields(stamps: list[int]) -> tuple[list[bytes], tuple[bytes, ...]]
         varints |= (lanes & ones * (bits << 7 * group)) << group
     nanos = struct.Struct("5s3x" * count).unpack(varints.to_bytes(8 * count, "little"))
     seconds = struct.unpack(f"<{2 * count}I", packed)[1::2]
-    return list(map(_timestamp_start, seconds)), nanos
+    starts = {second: _timestamp_start(second) for second in set(seconds)}
+    return [starts[second] for second in seconds], nanos
 
 
 @lru_cache(maxsize=256)

@@ -27,6 +27,7 @@ from forwarder.sinks.cloud_logging.columns import Columns, read_columns, timesta
 from forwarder.sinks.cloud_logging.json_payload import encode_object, encode_objects
 from forwarder.sinks.cloud_logging.place import Place
 from forwarder.sinks.cloud_logging.resources import Resource
+from forwarder.sinks.cloud_logging.shapes import ShapedReader
 from forwarder.sinks.cloud_logging.special_fields import (
     FIELD_KEYS,
     SEVERITY_KEYS,
@@ -45,6 +46,7 @@ _MAX_AHEAD_NS = 23 * 3600 * SECOND  # the service refuses what is over a day ahe
 _DEFAULT_RETENTION_NS = 30 * 86400 * SECOND
 _TEXT_PAYLOAD, _INSERT_ID, _JSON_PAYLOAD = 3, 4, 6
 _SEVERITY, _LOG_NAME, _SPLIT = 10, 12, 35
+_HEX_PAIRS = [b"%02x" % number for number in range(0x100)]
 _TEXT_STARTS = Memo(lambda size: field_start(_TEXT_PAYLOAD, size))
 _JSON_STARTS = Memo(lambda size: field_start(_JSON_PAYLOAD, size))
 
@@ -66,12 +68,17 @@ class EntryEncoder:
         self._id_format = self._journal_id + b"%012x"
         self._log_and_severity = Memo(self._encode_log_and_severity, 1024)
         self._containers = Memo(self._container, 256)
+        self._shaped = ShapedReader()
 
     def encode(self, batch: LogBatch) -> Entries:
-        origin, columns = batch.origin, read_columns(batch)
+        origin = batch.origin
         if origin.pod:
+            if (columns := self._shaped.read(batch)) is None:
+                columns = read_columns(batch)
+                self._shaped.learn(origin, columns.payloads)
             resource = self._containers[orjson.dumps(origin.kubernetes), self._node_name]
             return self._encode_records(columns, batch.first, resource, None, origin)
+        columns = read_columns(batch)
         node = resources.node_resource(self._place, origin, self._node_name)
         senders = [
             self._take_sender(payload, flags)
@@ -133,8 +140,7 @@ class EntryEncoder:
     ) -> Entries:
         """The hot path. Without `log_id`, the log is named after each record's stream."""
         stamps, severities, streams, payloads = columns
-        id_field = field_start(_INSERT_ID, len(self._id_format % first)) + self._id_format
-        fields = [id_field % number for number in range(first, first + len(stamps))]
+        fields = self._id_fields(first, first + len(stamps))
         objects = [payload for payload in payloads if type(payload) is dict]
         own_ids = self._lift(columns, special_keys_in(objects), fields, resource, origin)
         starts, data = _payload_fields(payloads, objects)
@@ -156,6 +162,14 @@ class EntryEncoder:
             encoded += pieces
             records += [index] * len(pieces)
         return Entries(encoded, records, resource)
+
+    def _id_fields(self, start: int, stop: int) -> list[bytes]:
+        """Formatting is slow, so the last two digits of each come from a table."""
+        fields: list[bytes] = []
+        for block in range(start & ~0xFF, stop, 0x100):
+            head = bytes_field(_INSERT_ID, self._id_format % block)[:-2]
+            fields += [head + last for last in _HEX_PAIRS[max(start - block, 0) : stop - block]]
+        return fields
 
     def _lift(
         self,
@@ -202,13 +216,15 @@ class EntryEncoder:
 def _payload_fields(
     payloads: list[Any], objects: list[dict[str, Any]]
 ) -> tuple[list[bytes], list[bytes]]:
-    """Each payload's start, and its bytes. `objects` are the payloads that are not text."""
-    if len(objects) in (0, len(payloads)):
-        data = encode_objects(objects) if objects else list(map(str.encode, payloads))
-        starts = _JSON_STARTS if objects else _TEXT_STARTS
+    """Each payload's start, and its bytes. `objects` are the payloads that are dicts."""
+    if objects:
+        structs = iter(encode_objects(objects))
+        payloads = [next(structs) if type(each) is dict else each for each in payloads]
+    if len(kinds := set(map(type, payloads))) == 1:
+        data = list(map(str.encode, payloads)) if str in kinds else payloads
+        starts = _TEXT_STARTS if str in kinds else _JSON_STARTS
         return list(map(starts.__getitem__, map(len, data))), data
-    structs = iter(encode_objects(objects))
-    data = [payload.encode() if type(payload) is str else next(structs) for payload in payloads]
+    data = [payload.encode() if type(payload) is str else payload for payload in payloads]
     return [
         (_TEXT_STARTS if type(payload) is str else _JSON_STARTS)[len(each)]
         for payload, each in zip(payloads, data, strict=True)

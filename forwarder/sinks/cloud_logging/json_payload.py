@@ -8,10 +8,11 @@ by C loops. What a Struct cannot hold becomes a string: an integer past 2^53, an
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import chain, islice, repeat
+from itertools import accumulate, chain, pairwise, repeat
 from typing import Any
 
 import orjson
+from msgspec import UNSET, UnsetType
 
 from forwarder.formats.protobuf_fields import Memo, bytes_field, field_start, text_field
 
@@ -57,11 +58,7 @@ def encode_objects(objects: Sequence[dict[str, Any]], depth: int = 1) -> list[by
         if len(rows) < _MIN_ROWS or not keys:
             written = [encode_object(row, depth) for row in rows]
         else:
-            columns: list[Iterable[bytes]] = []
-            values = list(chain.from_iterable(map(dict.values, rows)))
-            for position, key in enumerate(keys):
-                columns += _encode_column(key, values[position :: len(keys)], depth)
-            written = list(map(_join, zip(*columns, strict=True)))
+            written = encode_table(keys, list(chain.from_iterable(map(dict.values, rows))), depth)
         if len(by_keys) == 1:
             return written
         for index, data in zip(indexes, written, strict=True):
@@ -69,30 +66,42 @@ def encode_objects(objects: Sequence[dict[str, Any]], depth: int = 1) -> list[by
     return encoded
 
 
-def _encode_column(
-    key: str | None, values: list[Any], depth: int
-) -> tuple[Iterable[bytes], Iterable[bytes]]:
-    """Each value's start, and its bytes."""
+def encode_table(keys: Sequence[str], cells: list[Any], depth: int = 1) -> list[bytes]:
+    """Objects that are given as their values, row after row. UNSET is for a key that one lacks."""
+    columns: list[Iterable[bytes]] = []
+    for position, key in enumerate(keys):
+        columns += _encode_column(key, cells[position :: len(keys)], depth)
+    return list(map(_join, zip(*columns, strict=True)))
+
+
+def _encode_column(key: str | None, values: list[Any], depth: int) -> list[Iterable[bytes]]:
+    """The values' fields, as columns to be joined: a start and the bytes, or both in one."""
     kind: int | None
     try:
         kind, data = _STRING, list(map(str.encode, values))
     except TypeError:
         types = set(map(type, values))
+        if UnsetType in types:
+            present = [value for value in values if value is not UNSET]
+            fields = map(_join, zip(*_encode_column(key, present, depth), strict=True))
+            return [[b"" if value is UNSET else next(fields) for value in values]]
         if types == {float} or (
             types <= {int, float} and max(max(values), -min(values)) <= MAX_EXACT_INTEGER
         ):
-            return repeat(_start(key, _NUMBER, 8), len(values)), map(_pack_double, values)
+            start = _start(key, _NUMBER, 8)
+            return [map(struct.Struct(f"<{len(start)}sd").pack, repeat(start), values)]
         if types == {dict} and depth < MAX_DEPTH:
             kind, data = _OBJECT, encode_objects(values, depth + 1)
         elif types == {list} and depth < MAX_DEPTH:
-            starts, items = _encode_column(None, list(chain.from_iterable(values)), depth + 1)
-            parts = chain.from_iterable(zip(starts, items, strict=True))
-            kind, data = _LIST, [_join(islice(parts, 2 * len(value))) for value in values]
+            columns = _encode_column(None, list(chain.from_iterable(values)), depth + 1)
+            parts = list(chain.from_iterable(zip(*columns, strict=True)))
+            bounds = accumulate((len(columns) * len(value) for value in values), initial=0)
+            kind, data = _LIST, [_join(parts[start:stop]) for start, stop in pairwise(bounds)]
         else:
             kind, data = None, [encode_value(value, depth) for value in values]
     sizes = list(map(len, data))
     by_size = {size: _start(key, kind, size) for size in set(sizes)}
-    return map(by_size.__getitem__, sizes), data
+    return [map(by_size.__getitem__, sizes), data]
 
 
 def encode_object(fields: dict[str, Any], depth: int = 1) -> bytes:
