@@ -5,6 +5,7 @@ import logging
 import os
 import resource
 import signal
+import sys
 import tempfile
 import threading
 from collections.abc import Sequence
@@ -22,6 +23,8 @@ from forwarder.sinks.stdout import StdoutSink, StdoutSinkConfig
 log = logging.getLogger("forwarder")
 
 _MAX_DESCRIPTORS = 65536
+# Busy threads let go of the GIL at each read. Waiting ones need not wake every 5 ms to ask for it.
+_SWITCH_INTERVAL = 0.025
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
@@ -62,6 +65,7 @@ def _tune_process() -> None:
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
     _keep_freed_memory()
+    sys.setswitchinterval(_SWITCH_INTERVAL)
 
 
 def _keep_freed_memory() -> None:

@@ -22,7 +22,7 @@ from forwarder.tail.sequence import FileSequence, explain
 
 log = logging.getLogger("forwarder")
 
-READ_SIZE = 256 << 10
+READ_SIZE = 384 << 10  # just under `ordinary.LONGEST_HINTED`, past which each line is measured
 _SMALL_BACKLOG = 256 << 10
 _LOOK_AHEAD = 1 << 20
 _RETRY_AFTER = 1.0

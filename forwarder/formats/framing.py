@@ -6,14 +6,14 @@ The lines are the same however the bytes are cut into reads.
 
 import re
 from functools import lru_cache
-from operator import add
+from itertools import groupby
 from typing import Literal, NamedTuple
 
 import msgspec
 
 from forwarder.formats.ordinary import HINT, LONGEST_HINTED
 from forwarder.formats.progress import last_frame, looks_like_bar
-from forwarder.formats.times import SECOND, parse_second, parse_time
+from forwarder.formats.times import parse_second, parse_time
 from forwarder.model.logs import to_stamp
 
 Framing = Literal["auto", "container"]
@@ -30,7 +30,7 @@ _match_cri = re.compile(
 ).match
 _is_second = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d", re.ASCII).fullmatch
 _DOCKER_START = b'{"log":'
-_decode_ints = msgspec.json.Decoder(list[int]).decode
+_decode_whole_numbers = msgspec.json.Decoder(list[int], strict=False).decode
 
 
 class _DockerRecord(msgspec.Struct):
@@ -78,7 +78,7 @@ class FramerState(msgspec.Struct, omit_defaults=True):
 @lru_cache(maxsize=8)
 def _cri_splitter(zone: bytes) -> re.Pattern[str]:
     """Splits at every newline. The groups are None where a line is not a plain, whole record."""
-    prefix = rf"(.{{19}})\.([0-9]{{1,9}}+){re.escape(zone.decode())} std([oe])(?:ut|rr) F "
+    prefix = rf"(.{{19}}+)\.([0-9]{{1,9}}+){re.escape(zone.decode())} std([oe])[ur][tr] F "
     return re.compile(rf"\n(?:{prefix}{HINT}|)", re.DOTALL)
 
 
@@ -134,7 +134,7 @@ class Framer:
         lines = Lines([], [], [], {})
         if state.saved_with_crlf is None and _has_only_cr_line_ends(state.tail):
             body = state.tail.removesuffix(b"\r").replace(b"\r", b"\n")
-            lines = self._read_each(b"\n%b\n" % body)
+            lines = self._read_each(b"\n" + body + b"\n")
             state.tail.clear()
         if state.tail:
             self._read_line(bytes(state.tail), lines)
@@ -156,17 +156,8 @@ class Framer:
             return None if self._in_container else self._read_plain(text)
         parts = _cri_splitter(first[2]).split(text)
         del parts[-5:]  # what the last newline matched
-        seconds, fractions = parts[1::5], parts[2::5]
-        bases = {}
-        for second in set(seconds):
-            unix = second and _is_second(second) and parse_second(second, first[2].decode())
-            if not unix or not 0 < unix < 1 << 32:
-                return None
-            bases[second] = (unix << 32) - SECOND
-        # A leading 1 makes each fraction, padded to nine digits, a JSON integer.
-        padded = ("1%-9s," * len(fractions) % tuple(fractions)).replace(" ", "0")
-        nanoseconds = _decode_ints(f"[{padded[:-1]}]")
-        stamps = list(map(add, map(bases.__getitem__, seconds), nanoseconds))
+        if (stamps := _to_stamps(parts[1::5], parts[2::5], first[2].decode())) is None:
+            return None
         has_odd_line = "\r" in text or "\x1b" in text or len(text) > LONGEST_HINTED
         return Lines(stamps, parts[3::5], parts[5::5], {}, None if has_odd_line else parts[4::5])
 
@@ -239,6 +230,19 @@ class Framer:
                 lines.pieces[len(lines.texts)] = line.pieces + 1, True
             _append(lines, line.stamp, stream, line.data)
             del unfinished[stream]
+
+
+def _to_stamps(seconds: list[str], fractions: list[str], zone: str) -> list[int] | None:
+    """None if a line has no time, or one that a stamp cannot hold."""
+    bases: list[int] = []
+    for second, run in groupby(seconds):
+        unix = second and _is_second(second) and parse_second(second, zone)
+        if not unix or not 0 < unix < 1 << 32:
+            return None
+        bases += [unix << 32] * len(list(run))
+    # 0.25e9 is exactly 250000000, so fractions need no padding to nine digits.
+    nanoseconds = _decode_whole_numbers(f"[0.{'e9,0.'.join(fractions)}e9]")
+    return [base + part for base, part in zip(bases, nanoseconds, strict=True)]
 
 
 def _has_only_cr_line_ends(file: bytearray) -> bool:

@@ -2,14 +2,13 @@
 
 import fnmatch
 import re
-from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate, islice, repeat
-from operator import add
 from typing import Any, NamedTuple, Self
 
 import msgspec
+import stringzilla
 
 from forwarder.formats import numbers
 from forwarder.formats.pairs import find_pairs, odd_names, pair_pattern
@@ -108,6 +107,20 @@ def _needles(request: MetricRequest) -> list[str] | None:
     return None if "" in needles or not 0 < len(needles) <= _MAX_NEEDLES else needles
 
 
+def _lines_holding(needles: list[str], texts: Sequence[str]) -> Sequence[int]:
+    """One SIMD search of the whole batch for each needle, at a quarter of `str.find`'s cost."""
+    joined = stringzilla.Str("\n".join(texts))
+    found: set[int] = set()
+    for needle in needles:
+        gaps = joined.split(needle)
+        if len(gaps) > 1:
+            *indexes, last = accumulate(map(stringzilla.count, gaps, repeat("\n")))
+            if last != len(texts) - 1:  # a text has newlines of its own
+                return range(len(texts))
+            found.update(indexes)
+    return sorted(found)
+
+
 class MetricExtractor:
     def __init__(self, request: MetricRequest, warn: Warn, where: str) -> None:
         self.request, self._warn, self._where = request, warn, where
@@ -127,21 +140,19 @@ class MetricExtractor:
             except Invalid as error:
                 warn("bad_pattern", f"{where}: {error}")
 
-    def candidates(self, texts: Sequence[str]) -> Iterable[int]:
+    def candidates(self, texts: Sequence[str]) -> Sequence[int]:
         """The indexes of the lines that may hold a wanted metric."""
         if self._needles is None or self._surveying:
             return range(len(texts))
-        joined, ends = "".join(texts), list(accumulate(map(len, texts)))
-        found: set[int] = set()
-        for needle in self._needles:
-            gaps = joined.rsplit(needle)[:-1]  # one search of the whole batch, not one a line
-            last_characters = accumulate(map(add, map(len, gaps), repeat(len(needle))))
-            found.update(map(bisect_left, repeat(ends), last_characters))
-        return sorted(found)
+        return _lines_holding(self._needles, texts)
 
-    def plain_layout(self, text: str) -> _PlainLayout | None:
-        """The hot path: where the values and the step are, if `float` and `int` can read them."""
-        return self._plain_layouts.get(text.encode().translate(_DIGITS_TO_ZERO))
+    def plain_layouts(self, texts: Iterable[str]) -> Iterator[_PlainLayout | None]:
+        """The hot path: where the values and the step are, if `float` and `int` can read them.
+
+        It is lazy, so what `from_text` learns from one line serves the next.
+        """
+        shapes = map(bytes.translate, map(str.encode, texts), repeat(_DIGITS_TO_ZERO))
+        return map(self._plain_layouts.get, shapes)
 
     def from_text(self, text: str) -> Found:
         if "\x1b" in text:

@@ -23,7 +23,7 @@ NOT_ORDINARY = (ValueError, TypeError, KeyError)
 HINT = rf"""(?x:(?=
     (?: (?=\{{)
       | (?=[^\n]*+(?<!\):))                              # no header of a Python traceback
-        (?: (?:{severity.CLOCK}(?:[a-z_.]++\ -\ )?+)?+ (?=INFO[\ :]|DEBUG[\ :]|WARNING[\ :])
+        (?: (?:{severity.CLOCK}(?:|[a-z_.]++\ -\ )|) (?=INFO[\ :]|DEBUG[\ :]|WARNING[\ :])
           | [A-DF-Za-z][a-z]++\ [a-z]++(?=\ [a-z])       # a sentence
           | [a-z_/]++(?=(?:=[-+.0-9e]++\ ?+[a-z_/]*+)++\n)  # only numbers, with their names
         )

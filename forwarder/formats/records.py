@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from operator import call, getitem
+from operator import call
 from typing import Any
 
 import msgspec
@@ -170,7 +170,8 @@ class RecordDecoder:
 
     def _builders_for(self, keys: list[str], hints: list[str]) -> list[Builder | None]:
         self._has_learned = False
-        return list(map(getitem, map(self._builders.__getitem__, keys), hints))
+        builders = self._builders
+        return [builders[key][hint] for key, hint in zip(keys, hints, strict=True)]
 
     def _next_busy_line(self, keys: list[str], start: int) -> int:
         stop = len(keys)
@@ -280,15 +281,15 @@ class RecordDecoder:
             self._error = strip_colours(joined.text[-_MAX_ERROR_LENGTH:])
 
     def _extract(self, extractor: MetricExtractor, lines: Lines) -> None:
-        stamps, streams, texts = lines.stamps, lines.streams, lines.texts
-        add = self._samples.append
-        for index in extractor.candidates(texts):
-            text = texts[index]
-            if streams[index] and (plain := extractor.plain_layout(text)):
+        stamps, streams, samples = lines.stamps, lines.streams, self._samples
+        indexes = extractor.candidates(lines.texts)
+        texts = [lines.texts[index] for index in indexes]
+        for index, text, plain in zip(indexes, texts, extractor.plain_layouts(texts), strict=True):
+            if plain and streams[index]:
                 values, step_at = plain
                 time_ns, step = from_stamp(stamps[index]), step_at and int(text[step_at])
                 for name, at in values:
-                    add(Sample(time_ns, name, float(text[at]), step))
+                    samples.append(Sample(time_ns, name, float(text[at]), step))
                 continue
             if (payload := parse_object(text) if "{" in text else None) is None:
                 found = extractor.from_text(text)

@@ -3,15 +3,22 @@
 import sqlite3
 import threading
 from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
 
 from forwarder.errors import ForwarderError
 
 Changes = Mapping[tuple[str, str], bytes | None]  # None deletes
+_ROWS_PER_STATEMENT = 64
 
 
 def _key_bytes(key: str) -> bytes:
     return key.encode(errors="surrogateescape")  # keys hold file names, which can be any bytes
+
+
+def _upsert(rows: int) -> str:
+    values = ",".join(["(?, ?, ?)"] * rows)
+    return f"INSERT INTO state VALUES {values} ON CONFLICT DO UPDATE SET value = excluded.value"
 
 
 class Database:
@@ -57,19 +64,20 @@ class Database:
     def write(self, changes: Changes, *, durable: bool) -> None:
         """All or nothing. Without `durable` it survives a crash of ours, but not a power cut."""
         rows = [(owner, _key_bytes(key), value) for (owner, key), value in changes.items()]
+        kept = [row for row in rows if row[2] is not None]
+        deleted = [row[:2] for row in rows if row[2] is None]
         with self._lock:
             if durable != self._durable:
                 self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
                 self._durable = durable
+            # Each statement hands the GIL around, which costs a busy agent more than SQLite does.
+            if 0 < len(kept) <= _ROWS_PER_STATEMENT and not deleted:
+                self._db.execute(_upsert(len(kept)), list(chain.from_iterable(kept)))
+                return
             with self._db:
                 self._db.execute("BEGIN")
-                self._db.executemany(
-                    "INSERT INTO state VALUES (?, ?, ?) "
-                    "ON CONFLICT DO UPDATE SET value = excluded.value",
-                    [row for row in rows if row[2] is not None],
-                )
-                if deleted := [row[:2] for row in rows if row[2] is None]:
-                    self._db.executemany("DELETE FROM state WHERE owner = ? AND key = ?", deleted)
+                self._db.executemany(_upsert(1), kept)
+                self._db.executemany("DELETE FROM state WHERE owner = ? AND key = ?", deleted)
 
     def close(self) -> None:
         with self._lock:

@@ -11,7 +11,7 @@ from forwarder.model import Batch
 
 GapReason = Literal["journal_full", "journal_damaged"]
 _SEARCH_BLOCK = 1 << 20
-_READ_AHEAD = 32 << 10
+_READ_AHEAD = 1 << 20
 
 
 class Frame(NamedTuple):

@@ -78,6 +78,13 @@ def test_the_time_is_the_runtimes_to_the_nanosecond(time, time_ns):
     assert decode(cri("a") + cri("b", time=time)).times == [TIME_NS, time_ns]
 
 
+@given(st.lists(st.tuples(st.integers(0, 2), st.text("0123456789", min_size=1, max_size=9))))
+def test_times_are_exact_in_any_order_and_with_any_number_of_digits(times):
+    data = b"".join(cri("a", time=f"2026-01-05T10:00:0{s}.{digits}Z") for s, digits in times)
+    start = TIME_NS // 10**9
+    assert decode(data).times == [int(f"{start + s}{digits:0<9}") for s, digits in times]
+
+
 def test_docker_records_join_and_keep_their_stream():
     parts = [('{"a":', "stdout"), ("oops\n", "stderr"), ("1}\r\n", "stdout")]
     data = "".join(

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from forwarder.formats.metric_lines import MetricRequest
@@ -165,3 +167,13 @@ def test_a_long_key_over_many_keys_is_not_multiplied():
     assert flatten({"k" * 20_000: dict.fromkeys(map(str, range(20_000)), 0), "loss": 1}) == {
         "loss": 1
     }
+
+
+@pytest.mark.parametrize("before", ["", "größe ✓ 𝛌", "two\nlines", "no loss, loss or gloss"])
+def test_a_metric_line_is_found_whatever_comes_before_it(before):
+    texts = [before, before, "acc=1", before, "loss=2"]
+    data = "".join(
+        json.dumps({"log": f"{text}\n", "stream": "stdout", "time": TIME}) + "\n" for text in texts
+    )
+    found = decode(data.encode(), request=MetricRequest(("loss", "acc"), survey=False))
+    assert found.samples == [["acc", 1, None], ["loss", 2, None]]

@@ -20,7 +20,7 @@ from forwarder.sinks.fluentd.dial import dial
 from forwarder.sinks.fluentd.wire import Wire, not_forward
 
 CONNECT_TIMEOUT = 10.0
-_WRITE_AHEAD = 1 << 18
+_WRITE_AHEAD = 1 << 20
 _GATHER_ACKS = 0.005  # one wake-up for many small chunks' acks, instead of one for each
 _GATHER_FROM = 4
 _PROVEN_PATIENCE = 5.0  # before asking after a chunk of a size that the server has taken
