@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from forwarder.formats.ordinary import HINT, LONGEST_HINTED
+from forwarder.formats.ordinary import HINT, LONGEST_HINTED, hint_for
 from forwarder.formats.progress import last_frame, looks_like_bar
 from forwarder.formats.times import parse_second, parse_time
 from forwarder.model.logs import to_stamp
@@ -23,6 +23,7 @@ MAX_LINE_SIZE = 4 << 20
 _PIECE_SIZE = 1 << 20
 _MAX_RAW_TAIL = 1 << 20
 _TRIM_BARS_AT = 1 << 16
+_STRETCH_SIZE = 1 << 13
 _UNTIMED_GAP_NS = 1000  # Katib's database keeps microseconds
 
 _match_cri = re.compile(
@@ -108,7 +109,7 @@ class Framer:
         if end:
             whole = b"".join((b"\n", state.tail, memoryview(data)[:end]))
             state.tail.clear()
-            lines = self._read_quickly(whole) or self._read_each(whole)
+            lines = self._read_quickly(whole) or self._read_in_stretches(whole)
         state.tail += memoryview(data)[end:]
         if len(state.tail) > min(_MAX_RAW_TAIL, max(self._limit, _TRIM_BARS_AT)):
             lines = lines._replace(hints=None)
@@ -134,7 +135,7 @@ class Framer:
         lines = Lines([], [], [], {})
         if state.saved_with_crlf is None and _has_only_cr_line_ends(state.tail):
             body = state.tail.removesuffix(b"\r").replace(b"\r", b"\n")
-            lines = self._read_each(b"\n" + body + b"\n")
+            lines = self._read_in_stretches(b"\n" + body + b"\n")._replace(hints=None)
             state.tail.clear()
         if state.tail:
             self._read_line(bytes(state.tail), lines)
@@ -170,11 +171,24 @@ class Framer:
         stamps = [self._untimed_stamp() for _ in texts]
         return Lines(stamps, [NO_STREAM] * len(texts), texts, {})
 
-    def _read_each(self, whole: bytes) -> Lines:
+    def _read_in_stretches(self, whole: bytes) -> Lines:
+        """So that an odd line, such as a fragment, slows only its neighbours."""
         lines = Lines([], [], [], {})
-        for raw in whole.split(b"\n")[1:-1]:
-            self._read_line(raw, lines)
-        return lines
+        hints: list[str] = []
+        start, last = 0, len(whole) - 1
+        while start < last:
+            stop = whole.index(b"\n", min(start + _STRETCH_SIZE, last))
+            if quick := self._read_quickly(whole[start : stop + 1]):
+                lines.stamps.extend(quick.stamps)
+                lines.streams.extend(quick.streams)
+                lines.texts.extend(quick.texts)
+                hints += quick.hints or ()
+            else:
+                for raw in whole[start + 1 : stop].split(b"\n"):
+                    self._read_line(raw, lines)
+            hints += map(hint_for, lines.texts[len(hints) :])
+            start = stop
+        return lines._replace(hints=hints)
 
     def _read_line(self, raw: bytes, lines: Lines, *, ended: bool = True) -> None:
         state = self.state

@@ -84,9 +84,9 @@ class Builders:
     def text(self, level: Severity) -> Builder:
         return text_builder(level, self._stream, self._from_pod)
 
-    def learn_from(self, payload: dict[str, Any]) -> bool:
-        """Takes a payload that no builder could. True if JSON now has a better one."""
-        if better := self._learner.note_miss(payload):
+    def learn_from(self, text: str, payload: dict[str, Any]) -> bool:
+        """Takes a line that no builder could. True if JSON now has a better one."""
+        if better := self._learner.note_miss(text, payload):
             self.by_hint[JSON] = better
         return better is not None
 

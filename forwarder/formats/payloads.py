@@ -17,6 +17,7 @@ _QUICK_DEPTH = 6
 _MAX_DIGITS = 25
 _MAX_FLAT_KEYS, _MAX_FLAT_PREFIX = 20_000, 255
 _INT_RANGE = range(-(2**63), 2**64)
+_ODD_NUMBER = re.compile(r"([:,\[] ?+)(NaN|-?+(?:Infinity|[1-9][0-9]{18,}+))(?=[,\]}])")
 _STRUCTURE = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
 
 
@@ -81,6 +82,20 @@ def _parse_odd_object(text: str) -> dict[str, Any] | None:
         return _decode_exactly(text)  # type: ignore[no-any-return]
     except (ValueError, RecursionError):
         return None
+
+
+def quote_odd_numbers(text: str) -> str:
+    """Quotes the numbers that `clean` would make strings.
+
+    One that only looks like a number, inside a string, makes the result invalid JSON.
+    """
+    return _ODD_NUMBER.sub(_quote_if_odd, text)
+
+
+def _quote_if_odd(match: re.Match[str]) -> str:
+    before, number = match.groups()
+    fits = number[-1].isdigit() and len(number) <= _MAX_DIGITS and int(number) in _INT_RANGE
+    return match[0] if fits else f'{before}"{number}"'
 
 
 def _quote_deep_values(text: str) -> str:

@@ -217,7 +217,7 @@ class RecordDecoder:
         if state.held and stream.joiner.offer(stamp, text, plain):
             text = ""
         elif "{" in text and (payload := parse_clean_object(text)) is not None:
-            self._has_learned |= stream.builders.learn_from(payload)
+            self._has_learned |= stream.builders.learn_from(text, payload)
             self._add_object(stream, stamp, payload)
         elif hint in ordinary.CALM_HINTS:
             self._add(stamp, stream.builders.by_hint[hint](text), TEXT)  # type: ignore[misc]

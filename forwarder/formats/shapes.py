@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from forwarder.formats.payloads import value_type
+from forwarder.formats.payloads import quote_odd_numbers, value_type
 from forwarder.formats.severity import BY_WORD, level_keys
 from forwarder.model import SEVERITIES
 from forwarder.model.logs import POD_PLACEHOLDER
@@ -32,10 +32,11 @@ class ShapeLearner:
     def __init__(self, stream: str | None, default: str, from_pod: bool) -> None:
         self._envelope = stream, default, from_pod
         self._keys: dict[str, None] = {}
+        self._has_odd_numbers = False
         self._misses, self._patience = 0, _MISSES_BEFORE_LEARNING
 
-    def note_miss(self, payload: dict[str, Any]) -> Builder | None:
-        """Takes a payload that went the general way. Now and then it returns a better decoder."""
+    def note_miss(self, text: str, payload: dict[str, Any]) -> Builder | None:
+        """Takes a line that went the general way. Now and then it returns a better decoder."""
         self._misses += 1
         if self._misses < self._patience:
             return None
@@ -45,12 +46,27 @@ class ShapeLearner:
         if len(keys) > _MAX_KEYS:
             keys = dict.fromkeys(payload)
         usable = len(keys) <= _MAX_KEYS and all(map(_is_usable_key, keys))
-        if not usable or keys.keys() == self._keys.keys() or {"stream", "kubernetes"} & keys.keys():
+        odd = self._has_odd_numbers or quote_odd_numbers(text) != text
+        is_news = keys.keys() != self._keys.keys() or odd != self._has_odd_numbers
+        if not (usable and is_news) or {"stream", "kubernetes"} & keys.keys():
             return None
         if payload.get("severity", "INFO") not in SEVERITIES:
             return None
-        self._keys, self._patience = keys, self._patience * 3 // 4
-        return _decoder_for(tuple(keys), *self._envelope)
+        self._keys, self._has_odd_numbers, self._patience = keys, odd, self._patience * 3 // 4
+        decode = _decoder_for(tuple(keys), *self._envelope)
+        return _taking_odd_numbers(decode) if odd else decode
+
+
+def _taking_odd_numbers(decode: Builder) -> Builder:
+    """For a run that has diverged, and now has a NaN in every line."""
+
+    def build(text: str) -> Any:
+        try:
+            return decode(text)
+        except ValueError:
+            return decode(quote_odd_numbers(text))
+
+    return build
 
 
 @lru_cache(maxsize=128)

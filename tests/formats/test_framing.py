@@ -62,6 +62,14 @@ def test_fragments_join_before_they_are_decoded(texts, points):
     assert decode(data).messages == texts
 
 
+@pytest.mark.parametrize("place", [0, 1, 150, 151, 999])
+def test_a_fragment_among_many_whole_lines_changes_none_of_them(place):
+    texts = [f"WARNING line {n}" if n % 2 else f'{{"message": "{n}"}}' for n in range(1000)]
+    head, tail = texts[place][:5], texts[place][5:]
+    data = cri(*texts[:place]) + f"{TIME} stdout P {head}\n".encode()
+    assert outcome(decode(data + cri(tail, *texts[place + 1 :]))) == outcome(decode_lines(*texts))
+
+
 @pytest.mark.parametrize(
     ("time", "time_ns"),
     [

@@ -89,3 +89,24 @@ def test_nesting_past_the_limit_is_kept_as_its_text(depth):
 def test_a_line_of_countless_maps_stays_text_even_if_its_keys_are_known():
     line = '{"a": [' + "{}," * MAX_CONTAINERS + "{}]}"
     assert decode([cri('{"a": []}') * 50, cri(line)]).messages[-1] == line
+
+
+NUMBERS = ["NaN", "Infinity", "-Infinity", "-NaN", "1e400", "0" * 20, "9" * 30, f"{2**64}.5"]
+NUMBERS += [str(sign * 2**bits + off) for sign in (1, -1) for bits in (63, 64) for off in (-1, 0)]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        '{"a": %s}',
+        '{"a":[%s,NaN]}',
+        '{"a": "b: %s, c"}',
+        '{"a": ["\\": %s]", NaN]}',
+        '{"a": {"b": 1, %s: 2}}',
+        '{"a": NaN, "level": %s}',
+    ],
+)
+def test_odd_numbers_are_the_same_in_a_diverged_run_as_in_a_lone_line(form):
+    diverged = ['{"a": NaN, "level": "info"}' if "level" in form else '{"a": NaN}'] * 100
+    for line in (form % number for number in NUMBERS):
+        assert decode_lines(*diverged, line).records[-1:] == decode_lines(line).records
