@@ -10,7 +10,7 @@ from forwarder.journal.segments import Journal, Position
 from forwarder.model import Batch
 
 GapReason = Literal["journal_full", "journal_damaged"]
-_SEARCH_BLOCK = 1 << 20
+_SEARCH_BLOCK = 1 << 12
 _READ_AHEAD = 1 << 20
 
 
@@ -35,6 +35,7 @@ class JournalReader:
         self._file: int | None = None
         self._file_start = -1
         self._ahead, self._ahead_offset = b"", 0
+        self._read_ahead = _READ_AHEAD
 
     def read(self) -> Frame | None:
         """The next frame, or None at the journal's end."""
@@ -88,26 +89,27 @@ class JournalReader:
                 self._file = os.open(self._journal.path(start), os.O_RDONLY)
             except FileNotFoundError:
                 return False
-            self._file_start = start
+            self._file_start, self._read_ahead = start, _READ_AHEAD
         return True
 
     def _read_at(self, offset: int, size: int) -> bytes:
-        """Small reads share a system call. Only committed bytes are kept: they never change."""
+        """Reads share a system call. Ask only for committed bytes: they never change."""
         start = offset - self._ahead_offset
         if start >= 0 and start + size <= len(self._ahead):
             return self._ahead[start : start + size]
         assert self._file is not None
+        length = min(self._read_ahead, self._journal.end.offset - offset)
         try:
-            if size >= _READ_AHEAD:
+            if size >= length:
                 return os.pread(self._file, size, offset - self._file_start)
-            length = max(size, min(_READ_AHEAD, self._journal.end.offset - offset))
             self._ahead = os.pread(self._file, length, offset - self._file_start)
             self._ahead_offset = offset
             return self._ahead[:size]
         except OSError as error:
             if error.errno != errno.EIO:
                 raise
-            return b""  # a bad sector is damage like any other
+            self._read_ahead = 0  # so that a bad sector costs only the frames that it touches
+            return self._read_at(offset, size) if size < length else b""
 
     def _frame_at(self, offset: int, limit: int) -> tuple[frames.Header, bytes] | None:
         header = frames.Header.parse(self._read_at(offset, min(frames.HEADER_SIZE, limit - offset)))
@@ -118,8 +120,8 @@ class JournalReader:
 
     def _next_magic(self, offset: int, limit: int) -> int:
         while offset < limit:
-            block = self._read_at(offset, _SEARCH_BLOCK + len(frames.MAGIC))
+            block = self._read_at(offset, min(_SEARCH_BLOCK + len(frames.MAGIC), limit - offset))
             if (index := block.find(frames.MAGIC)) >= 0:
-                return min(offset + index, limit)
+                return offset + index
             offset += _SEARCH_BLOCK
         return limit

@@ -97,6 +97,27 @@ def test_damage_costs_only_the_damaged_records_and_is_counted_exactly(
     assert sum(agent.lost("sink", "logs").values()) == missing
 
 
+@pytest.mark.parametrize("reads_up_to_it", [True, False])
+def test_a_bad_sector_costs_only_the_records_around_it(tmp_path, monkeypatch, reads_up_to_it):
+    agent = Stepped(tmp_path, max_size=1 << 30)
+    messages = [f"{number} " + "x" * 3000 for number in range(500)]
+    emit(agent, *messages)
+    bad, pread = range(900_000, 904_096), os.pread
+
+    def failing(file, size, offset):
+        if offset < bad.start and reads_up_to_it:
+            size = min(size, bad.start - offset)
+        if offset < bad.stop and offset + size > bad.start:
+            raise OSError(errno.EIO, "Input/output error")
+        return pread(file, size, offset)
+
+    monkeypatch.setattr(os, "pread", failing)
+    missing = len(messages) - len(delivered(agent))
+    agent.crash()
+    assert 0 < missing <= 4
+    assert agent.lost("sink", "logs") == {"journal_damaged": missing}
+
+
 def test_without_its_database_the_journal_is_sent_again_rather_than_dropped(agent):
     emit(agent, "a", "b")
     agent.crash()
