@@ -79,8 +79,8 @@ class FramerState(msgspec.Struct, omit_defaults=True):
 @lru_cache(maxsize=8)
 def _cri_splitter(zone: bytes) -> re.Pattern[str]:
     """Splits at every newline. The groups are None where a line is not a plain, whole record."""
-    prefix = rf"(.{{19}}+)\.([0-9]{{1,9}}+){re.escape(zone.decode())} std([oe])[ur][tr] F "
-    return re.compile(rf"\n(?:{prefix}{HINT}|)", re.DOTALL)
+    time = rf"(.{{19}}+)\.([0-9]{{1,9}}+){re.escape(zone.decode())}"
+    return re.compile(rf"\n(?:{time} std(?=out|err)(.).. F {HINT}|)", re.DOTALL)
 
 
 class Framer:
@@ -286,6 +286,8 @@ def _unwrap_docker(raw: bytes) -> tuple[str, int, bytes, bool] | None:
 
 def _drop_old_frames(data: bytearray) -> None:
     """A bar can be redrawn for days without a newline. Only its last frames matter."""
+    if data[:64].lstrip().startswith(b"{"):  # in JSON, a carriage return is only space
+        return
     start = len(data)
     for _ in range(8):
         if (start := data.rfind(b"\r", 0, start)) <= 0:

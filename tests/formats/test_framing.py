@@ -93,6 +93,18 @@ def test_times_are_exact_in_any_order_and_with_any_number_of_digits(times):
     assert decode(data).times == [int(f"{start + s}{digits:0<9}") for s, digits in times]
 
 
+@pytest.mark.parametrize("stream", ["stdorr", "stdeut", "stdour", "stdert"])
+def test_a_misspelt_stream_is_no_runtime_record(stream):
+    line = cri("b", stream=stream)
+    assert decode(cri("a") + line).messages == ["a", line.decode().rstrip()]
+
+
+def test_a_long_json_line_with_carriage_returns_is_no_progress_bar():
+    payload = {"a": "x" * 70_000} | dict.fromkeys("bcdefghijkl", 1)
+    line = json.dumps(payload, separators=(",\r", ":"))
+    assert decode(b"junk\n" + cri(line)).records[-1].items() >= payload.items()
+
+
 def test_docker_records_join_and_keep_their_stream():
     parts = [('{"a":', "stdout"), ("oops\n", "stderr"), ("1}\r\n", "stdout")]
     data = "".join(
