@@ -53,7 +53,7 @@ class EventTime:
     def __init__(self, time_ns: int) -> None:
         self.time_ns = time_ns
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:  # also its text inside a key that is a list
         return format_time(self.time_ns)
 
 

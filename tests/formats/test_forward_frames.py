@@ -121,6 +121,12 @@ def test_damage_gives_the_same_result_however_it_is_cut_and_raises_only_protocol
     assert outcome(places) == outcome(())
 
 
+def test_a_time_inside_a_key_is_written_as_a_time():
+    key = pack([event_time(SECOND)])
+    [(_, [(_, record)], _)] = read(b"\x93" + pack("t") + pack(1) + b"\x81" + key + pack(2))
+    assert record == {"[1970-01-01T00:00:01.000000000Z]": 2}
+
+
 @given(
     values
     | st.binary(max_size=300)
