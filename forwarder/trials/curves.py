@@ -3,6 +3,7 @@
 import math
 import struct
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from forwarder.model import Sample
@@ -11,6 +12,7 @@ from forwarder.trials.record import Summary
 POINT_SIZE = 24
 BLOCK_POINTS = 8192
 NO_STEP = -(2**63)
+_value = itemgetter(0)
 
 Point = tuple[int, int, float]  # time in nanoseconds, step, value
 
@@ -110,7 +112,7 @@ def thin(blocks: Iterable[Block], span: int, limit: int) -> list[Point]:
                 index = start if math.isnan(value) else start + part.index(value)
                 found.append((value, (number, index), block.point(index)))
             real = [each for each in found if not math.isnan(each[0])] or found[:1]
-            extremes[stretch] = [min(real), max(real)]
+            extremes[stretch] = [min(real, key=_value), max(real, key=_value)]  # the first of ties
             start = stop
         before += block.span
         kept = kept or {(number, 0): block.point(0)}

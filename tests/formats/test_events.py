@@ -203,7 +203,10 @@ def test_the_result_is_the_same_however_a_damaged_file_grows(parts, shares):
     data = b"".join(parts)
     whole = read_events(data)
     grown = read_events(data, sorted(int(share * len(data)) for share in shares))
-    assert (grown.samples, len(grown.reports)) == (whole.samples, len(whole.reports))
+    assert grown.samples == whole.samples
+    # Damage before a tail of zeros may yet be filled in, so it counts as unfinished instead.
+    if not (data.endswith(b"\0") and whole.halt is Halt.UNFINISHED):
+        assert len(grown.reports) == len(whole.reports)
 
 
 def test_images_and_graphs_are_stepped_over_unread():

@@ -1,6 +1,6 @@
 import math
 
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from forwarder.model import Sample
@@ -22,6 +22,7 @@ def blocks_of(values, sizes):
     st.lists(st.integers(1, 40), min_size=1, max_size=4),
     st.integers(4, 30),
 )
+@example([0.0, 5.0, 1.0, 5.0, 1.0, 0.0], [1], 4)
 def test_thinning_keeps_both_ends_and_both_extremes_however_blocks_are_cut(values, sizes, limit):
     points = thin(blocks_of(values, sizes), len(values), limit)
     steps = [step for _, step, _ in points]

@@ -405,7 +405,7 @@ def test_pieces_fit_and_lose_nothing(payload):
 @given(
     st.lists(
         st.recursive(
-            LEAVES | st.integers(),
+            LEAVES | st.integers(-(2**63), 2**64 - 1),  # a larger one is text by now
             lambda inner: (
                 st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("ab"), inner)
             ),
