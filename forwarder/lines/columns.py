@@ -33,6 +33,11 @@ class Lines(NamedTuple):
         self.streams.append(stream)
         self.texts.append(data.decode(errors="replace"))
 
+    def extend(self, stamps: list[int], streams: list[str], texts: list[str]) -> None:
+        self.stamps.extend(stamps)
+        self.streams.extend(streams)
+        self.texts.extend(texts)
+
     def part(self, start: int, stop: int) -> "Lines":
         if start == 0 and stop >= len(self.texts):
             return self

@@ -11,13 +11,7 @@ import msgspec
 
 from forwarder.lines.columns import NO_STREAM, STDOUT, Lines, Odd
 from forwarder.lines.progress import may_end_in_a_cut_frame
-from forwarder.lines.runtimes import (
-    DOCKER_START,
-    read_header,
-    split_records,
-    starts_record,
-    unwrap_docker,
-)
+from forwarder.lines.runtimes import Records, starts_record, unwrap
 from forwarder.lines.spool import HELD_IN_MEMORY, Spool, Spooled
 from forwarder.lines.unfinished_bars import (
     END_SIZE,
@@ -160,29 +154,23 @@ class Framer:
             self.add_fragment(stream, 0, whole[1:end], final and not spills, lines)
             whole = whole[end:]
         try:
-            text, is_simple = whole.decode(), len(whole) <= self._limit and not spills
+            records, is_simple = unwrap(whole), len(whole) <= self._limit and not spills
         except UnicodeDecodeError:  # perhaps only a character that two fragments share
-            text, is_simple = whole.decode(errors="surrogateescape"), False
-        stamps, streams, texts, unfinished = (
-            lines.stamps,
-            lines.streams,
-            lines.texts,
-            state.unfinished,
-        )
-        parts = iter(split_records(text)[1:-4])
-        last_second = last_tag = header = None
-        for second, fraction, tag, text in zip(parts, parts, parts, parts, strict=True):
-            if second != last_second or tag != last_tag:
-                last_second, last_tag = second, tag
-                header = second and read_header(second, tag)
-            if header:
-                stamp, stream, final = header
-                stamp += int(fraction if len(fraction) == 9 else fraction[:9].ljust(9, "0"))
-            else:
-                if second:  # it only looked like a time
-                    text = f"{second}{fraction and '.'}{fraction}{tag} {text}"
-                stamp, stream, text, final = self._unwrap(text, is_simple)
-            if final and is_simple and stream not in unfinished:
+            records, is_simple = unwrap(whole, "surrogateescape"), False
+        if is_simple and not state.unfinished and all(records.streams) and all(records.ends_line):
+            lines.extend(*records[:3])  # there is nothing to stamp or to join
+        else:
+            self._join(records, lines, is_simple, spills)
+
+    def _join(self, records: Records, lines: Lines, is_simple: bool, spills: bool) -> None:
+        """Stamps the lines that are no records, and joins fragments."""
+        state, (stamps, streams, texts, _) = self.state, lines
+        for stamp, stream, text, final in zip(*records, strict=True):
+            if not stream:
+                stamp, stream = self._untimed_stamp(), self._plain_stream
+                if is_simple and not stream:
+                    text = text.removesuffix("\r")
+            if final and is_simple and stream not in state.unfinished:
                 stamps.append(stamp)
                 streams.append(stream)
                 texts.append(text)
@@ -190,14 +178,6 @@ class Framer:
             if spills:
                 state.spilled, final = (stream, final), False
             self.add_fragment(stream, stamp, text.encode(errors="surrogateescape"), final, lines)
-
-    def _unwrap(self, line: str, is_simple: bool) -> tuple[int, str, str, bool]:
-        """Of a line that is no CRI record: its stamp, stream and text, and whether it is final."""
-        if line.startswith(DOCKER_START) and (docker := unwrap_docker(line)):
-            return docker
-        if is_simple and self._plain_stream == NO_STREAM:
-            line = line.removesuffix("\r")
-        return self._untimed_stamp(), self._plain_stream, line, True
 
     def _untimed_stamp(self) -> int:
         """The time of reading. It increases from line to line, unless the clock was set back."""

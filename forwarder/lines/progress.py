@@ -1,7 +1,7 @@
 """Progress bars: lines that are drawn again after a carriage return."""
 
 import re
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from forwarder.text import strip_colours
 
@@ -22,22 +22,29 @@ def split_after_bar(frame: str) -> tuple[str, str]:
     """tqdm ends no line, so whatever is printed next starts right behind it."""
     end = _TQDM_END.search(frame, 0, 4 * _LOOK_AT)
     rest = frame[end.end() :] if end else ""
-    return (frame[: -len(rest)], rest) if strip_colours(rest).strip(" \x08") else (frame, "")
+    return (frame[: -len(rest)], rest) if _is_visible(rest) else (frame, "")
 
 
 def last_frame(text: str) -> str | None:
     """What is left on the screen, or None if the line's carriage returns are only strays."""
-    frames = [frame for frame in text.split("\r") if strip_colours(frame).strip(" \x08")]
-    if not frames:
+    drawn = text.split("\r")
+    last = list(islice(filter(_is_visible, reversed(drawn)), 6))[::-1]
+    if not last:
         return None
-    ends = frames if len(frames) <= 5 else frames[:2] + frames[-3:]
+    if len(last) > 1 and text.startswith("\r"):
+        return last[-1].strip("\x08")
+    ends = last if len(last) <= 5 else [*islice(filter(_is_visible, drawn), 2), *last[-3:]]
     plain = [strip_colours(frame[:_LOOK_AT]) for frame in ends]
-    redrawn = (
-        (len(frames) > 1 and text.startswith("\r"))
-        or (looks_like_bar(plain[-1]) or any(map(looks_like_bar, plain[1:])))
+    is_redrawn = (
+        looks_like_bar(plain[-1])
+        or any(map(looks_like_bar, plain[1:]))
         or any(_same_but_for_numbers(a, b) for a, b in pairwise(plain))
     )
-    return frames[-1].strip("\x08") if redrawn else None
+    return last[-1].strip("\x08") if is_redrawn else None
+
+
+def _is_visible(frame: str) -> bool:
+    return bool(strip_colours(frame).strip(" \x08"))
 
 
 def may_end_in_a_cut_frame(text: str, *, flushed: bool) -> bool:

@@ -36,6 +36,7 @@ Row = tuple[int, int, str, str, int, str, str, str, Clue]
 _BAR: Verdict = "INFO", "a progress bar"
 _BLANK: Verdict = "INFO", "a blank line"
 _END = slice(-4, None)  # the characters at a line's end that tell whether more is announced
+_ANNOUNCING = frozenset(":,-([{")
 _A_SECOND = 1 << 32  # as a difference of stamps
 
 
@@ -147,12 +148,13 @@ class RecordDecoder(Joiner):
         `assumed` stands in for the stream's severity.
         """
         output, holding, plain_writers = self.output, self._holding, self.writers.plain
-        add_text, defaults, has_users_rule = output.add_text, self._defaults, self._starts_record
+        add_text, add_payload = output.add_text, output.add_payload
+        defaults, has_users_rule = self._defaults, self._starts_record
         trace_signs, endings, bar_signs, is_redrawn = scanned.signs
         for index, stamp, stream, text, search, prefix, said, body, clue in rows:
             try:
                 writer = self.writers.behind(stream, prefix) if prefix else plain_writers[stream]
-                if is_redrawn and self._decode_redrawn(writer, stamp, text, said, search):
+                if is_redrawn and "\r" in said and self._redraws(writer, stamp, text, said, search):
                     continue
                 if has_users_rule:
                     self._decode_by_users_rule(writer, stamp, text, said, body, search)
@@ -161,12 +163,14 @@ class RecordDecoder(Joiner):
                     continue
 
                 level, may_begin, may_be_json, _ = clue
-                if may_be_json and (payload := parse_clean_object(said)) is not None:
-                    if holding:
-                        self._make_way(writer, stamp)
-                    writer.last, level, rank = None, defaults[stream][0], writer.rank
-                    output.add_payload(stamp, stream, said, payload, level, rank, prefix, search)
-                    continue
+                if may_be_json:
+                    if (payload := parse_clean_object(said)) is not None:
+                        if holding:
+                            self._make_way(writer, stamp)
+                        writer.last, level, rank = None, defaults[stream][0], writer.rank
+                        add_payload(stamp, stream, said, payload, level, rank, prefix, search)
+                        continue
+                    level = marked_severity(body)
 
                 if level:
                     why, writer.last = "a marker", (level, stamp, body[_END])
@@ -245,11 +249,9 @@ class RecordDecoder(Joiner):
             self.output.search(stamp, said, writer.rank, None, search, writer.stream)
         return True
 
-    def _decode_redrawn(
-        self, writer: Writer, stamp: int, text: str, said: str, search: int
-    ) -> bool:
+    def _redraws(self, writer: Writer, stamp: int, text: str, said: str, search: int) -> bool:
         """The record is what is left on the screen. The samples may be in any of the frames."""
-        if "\r" not in said or parse_clean_object(said) is not None:
+        if may_be_object(said) and parse_clean_object(said) is not None:
             return False
         if not (frame := last_frame(said)):
             return False
@@ -326,7 +328,7 @@ def _continuation(writer: Writer, stamp: int, body: str) -> Verdict | None:
         return None
     if body[0] in " \t)]}":
         writer.last = level, stamp, line if body[0].isspace() else body[_END]
-    elif line.rstrip()[-1:] not in tuple(":,-([{") or traces.is_own_message(body):
+    elif line.rstrip()[-1:] not in _ANNOUNCING or traces.is_own_message(body):
         return None
     else:  # with no times to show where the message ends, each line must announce the next
         is_open = writer.stream and traces.in_one_write(last_stamp, stamp)

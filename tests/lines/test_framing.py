@@ -105,6 +105,14 @@ def test_a_long_json_line_with_carriage_returns_is_no_progress_bar():
     assert decode(b"junk\n" + cri(line)).records[-1].items() >= payload.items()
 
 
+def test_one_read_may_hold_both_runtimes_records_and_bare_lines():
+    docker = json.dumps({"log": "é\n", "stream": "stderr", "time": TIME}).encode() + b"\n"
+    result = decode(docker + b"bare \xff\n" + cri("c") + docker, framing="container")
+    assert result.messages == ["é", "bare \ufffd", "c", "é"]
+    assert result.severities == ["ERROR", "INFO", "INFO", "ERROR"]
+    assert [time == TIME_NS for time in result.times] == [True, False, True, True]
+
+
 def test_docker_records_join_and_keep_their_stream():
     parts = [('{"a":', "stdout"), ("oops\n", "stderr"), ("1}\r\n", "stdout")]
     data = "".join(
@@ -120,7 +128,15 @@ def test_docker_records_join_and_keep_their_stream():
 
 @pytest.mark.parametrize(
     "junk",
-    ["junk", "2026-13-45T10:00:00.1Z stdout F x", "2026-W02-1T10:00:00.1Z stdout F x", '{"log": 1'],
+    [
+        "junk",
+        "2026-13-45T10:00:00.1Z stdout F x",
+        "2026-13-45T10:00:001Z stdout F x",
+        "2026-W02-1T10:00:00.1Z stdout F x",
+        "26-01-05T10:00:00.123456Z stdout F x",
+        '{"log": 1',
+        '{"log":"x","stream":"stdout","time":"a\\nb"}',
+    ],
 )
 def test_a_line_in_no_runtime_format_is_kept_whole(junk):
     assert decode(cri("a") + f"{junk}\n".encode() + cri("b")).messages == ["a", junk, "b"]

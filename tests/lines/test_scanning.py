@@ -37,7 +37,7 @@ def assert_same_as_alone(texts):
     for body, clue in zip(scanned.bodies, scanned.clues, strict=True):
         is_object = bool(may_be_object(body))
         level, may_begin, may_be_json, may_follow = clue
-        assert (level, may_be_json) == (marked_severity(body), is_object), body
+        assert (level, may_be_json) == (None if is_object else marked_severity(body), is_object)
         assert may_follow == (is_object or body.isspace() or bool(may_matter(body))), body
         if not body.strip() or (may_follow and traces._STARTS.pattern.match(body)):
             assert may_begin, body
@@ -115,3 +115,7 @@ def test_it_works_where_no_machine_code_may_be_made():
     if done.returncode == 77:
         pytest.skip("it needs Linux 6.3")
     assert done.stdout == "WARNING None\n", done.stderr
+
+
+def test_a_line_that_only_starts_like_json_keeps_its_marker():
+    assert decode_lines("{} WARNING no shard").severities == ["WARNING"]
