@@ -106,11 +106,19 @@ def test_a_long_json_line_with_carriage_returns_is_no_progress_bar():
 
 
 def test_one_read_may_hold_both_runtimes_records_and_bare_lines():
-    docker = json.dumps({"log": "é\n", "stream": "stderr", "time": TIME}).encode() + b"\n"
+    time = "2026-01-05T10:00:00Z"
+    docker = json.dumps({"log": "é\n", "stream": "stderr", "time": time}).encode() + b"\n"
     result = decode(docker + b"bare \xff\n" + cri("c") + docker, framing="container")
     assert result.messages == ["é", "bare \ufffd", "c", "é"]
     assert result.severities == ["ERROR", "INFO", "INFO", "ERROR"]
-    assert [time == TIME_NS for time in result.times] == [True, False, True, True]
+    assert [TIME_NS - time for time in result.times] == [123456789, 0, 0, 123456789]
+
+
+def test_a_time_with_a_newline_does_not_shift_the_docker_records_after_it():
+    odd, good = ({"log": "x\n", "stream": "stderr", "time": time} for time in ("a\nb", TIME))
+    result = decode(f"{json.dumps(odd)}\n{json.dumps(good)}\n".encode())
+    assert (result.records[0]["time"], result.messages) == ("a\nb", [None, "x"])
+    assert result.severities == ["INFO", "ERROR"]
 
 
 def test_docker_records_join_and_keep_their_stream():
@@ -135,7 +143,6 @@ def test_docker_records_join_and_keep_their_stream():
         "2026-W02-1T10:00:00.1Z stdout F x",
         "26-01-05T10:00:00.123456Z stdout F x",
         '{"log": 1',
-        '{"log":"x","stream":"stdout","time":"a\\nb"}',
     ],
 )
 def test_a_line_in_no_runtime_format_is_kept_whole(junk):
