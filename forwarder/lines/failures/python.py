@@ -3,53 +3,57 @@
 import re
 from typing import Literal, NamedTuple
 
+from forwarder.lines.failures.patterns import folded, lazy
 from forwarder.lines.launchers import behind_prefix
 from forwarder.lines.markers import marked_severity
 from forwarder.model.failure import Role
 
 _HEADER = "Traceback (most recent call last)"
-_MARGIN = re.compile(r"^ *[|+] ", re.MULTILINE)  # of an exception group
+_MARGIN = lazy(r"^ *[|+] ", re.MULTILINE)  # of an exception group
 # As CPython and loguru print a frame, and as rich does.
-_FRAME = re.compile(
+_FRAME = lazy(
     r'^[> ] *File "(?P<file>[^"]*)", line (?P<line>\d+)(?:, in (?P<function>\S+))?'
     r"|^│ \S+:\d+ in (?P<boxed>\S+)",
     re.MULTILINE,
 )
-_RAISED = re.compile(r"[A-Za-z_][\w.<>]*(?:\([\w.]+\))?(?::.*)?")
-_CHAIN = re.compile(r"^(?:During handling of the above|The above exception was the)", re.MULTILINE)
+_RAISED = lazy(r"[A-Za-z_][\w.<>]*(?:\([\w.]+\))?(?::.*)?")
+_CHAIN = lazy(r"^(?:During handling of the above|The above exception was the)", re.MULTILINE)
 # A pool's wrapper of its worker's traceback, or a cause that was never raised, is no log message.
-_CAUSE_WITHOUT_FRAMES = re.compile(
+_CAUSE_WITHOUT_FRAMES = lazy(
     r"^(?:[\w.]+RemoteTraceback:|[\w.]+(?::.*)?\n\nThe above exception was)", re.MULTILINE
 )
 # Nothing can catch an exception above these frames. One caught in `main` is mostly fatal too.
 _OUTERMOST = {"<module>", "_run_module_as_main", "main"}
-_SURVIVED = re.compile(
+_SURVIVED = lazy(
     r"Exception ignored|Exception in (?:thread|callback)|^Process \S+:$"
     r"|Error in atexit|--- Logging error ---|future: <|\wWarning: .*:$"
 )
 # These print their errors and go on, mostly as a run that has done well exits.
-_HOUSEKEEPING = re.compile(r"(?:multiprocessing/(?:util|resource_tracker)|/weakref)\.py$")
-_GOES_ON = re.compile(r"(?i)ignor|retr(?:y|ies)|skip|continu")
-_DOES_WITHOUT = re.compile(
-    r"(?i)(?:fail|could not|unable).{0,200}?(?:continuing|skipping|ignoring)"
+_HOUSEKEEPING = lazy(r"(?:multiprocessing/(?:util|resource_tracker)|/weakref)\.py$")
+_GOES_ON = lazy(r"(?i)ignor|retr(?:y|ies)|skip|continu")
+_DOES_WITHOUT = lazy(r"(?i)(?:fail|could not|unable).{0,200}?(?:continuing|skipping|ignoring)")
+_UNCAUGHT = lazy(r"(?i:\b(?:uncaught|unhandled) (?:exception|error))|Error executing job")
+# Whatever `_SURVIVED`, `_UNCAUGHT` or `_GOES_ON` matches holds one of these.
+_INTRODUCING = (
+    *("exception", "process ", "error in", "logging error", "future: <", "warning: "),
+    *("uncaught", "unhandled", "error executing", "ignor", "retr", "skip", "continu"),
 )
-_UNCAUGHT = re.compile(r"(?i:\b(?:uncaught|unhandled) (?:exception|error))|Error executing job")
-_TROUBLE = re.compile(r"(?i)fail|error|exception|ignor|retr(?:y|ies)")
+_TROUBLE = lazy(r"(?i)fail|error|exception|ignor|retr(?:y|ies)")
 # The line of a script that runs all of it.
-_ENTRY = re.compile(
+_ENTRY = lazy(
     r"\n\s*+(?:(?:try|if __name__[^:\n]*): )?"
     r"(?:(?:sys\.exit|exit|raise SystemExit)\()?(?!subprocess)"
     r"(?:\w++(?:\([^()\n]*+\))?\.)*(?:\w*main|cli|run|train|fit|Fire)\("
 )
-_OWN_RAISE = re.compile(r"\n.*\braise ")
-_LIBRARY = re.compile(r"/(?:site|dist)-packages/|/lib/python")
-_NATIVE = re.compile(r"\.(?:cpp|cc|h):\d")
+_OWN_RAISE = lazy(r"\n.*\braise ")
+_LIBRARY = lazy(r"/(?:site|dist)-packages/|/lib/python")
+_NATIVE = lazy(r"\.(?:cpp|cc|h):\d")
 # No traceback is logged with these. Optuna's comes just before it raises a trial's error again.
-_NOT_FROM_LOGGING = re.compile(rf"{_NATIVE.pattern}|NCCL|\wWarning: |Trial \d+ failed with value")
-_SAYS_NOTHING_YET = re.compile(r":$|Exception encountered when calling")  # the second is Keras's
-_WRAPPED = re.compile(r"(?<=\S) \n")  # rich leaves the space at which it breaks a line
-_RAISE = re.compile(r"^(?:│ ❱ *\d+[ │]+| +)(?:[^\n#]*: )?(?:raise|assert) .*", re.MULTILINE)
-_HAS_WHOLE_MESSAGE = re.compile(r"""["']\)?(?: from \w+)?[ │]*$""")
+_NOT_FROM_LOGGING = lazy(rf"{_NATIVE.pattern}|NCCL|\wWarning: |Trial \d+ failed with value")
+_SAYS_NOTHING_YET = lazy(r":$|Exception encountered when calling")  # the second is Keras's
+_WRAPPED = lazy(r"(?<=\S) \n")  # rich leaves the space at which it breaks a line
+_RAISE = lazy(r"^(?:│ ❱ *\d+[ │]+| +)(?:[^\n#]*: )?(?:raise|assert) .*", re.MULTILINE)
+_HAS_WHOLE_MESSAGE = lazy(r"""["']\)?(?: from \w+)?[ │]*$""")
 _MAX_MESSAGE = 2000
 MAX_MESSAGE_LINES, _FEW_LINES = 20, 5
 
@@ -68,7 +72,7 @@ def exceptions(text: str) -> list[Raised]:
         text = _MARGIN.sub("", text)
     found, place, offset = [], None, 0
     for line in text.split("\n"):
-        if frame := _FRAME.match(line):
+        if ("File " in line or "│" in line) and (frame := _FRAME.match(line)):
             place = frame
         elif place and _RAISED.fullmatch(line.rstrip()):
             message = _CHAIN.split(text[offset : offset + _MAX_MESSAGE])[0]
@@ -118,7 +122,10 @@ def rest_of_message(text: str, role: Role) -> tuple[int, Rest]:
 
 def may_introduce_traceback(text: str) -> bool:
     """Whether `role_of` may need it as the line before. It works on a packed record too."""
-    return "WARNING" in text or any(each.search(text) for each in (_SURVIVED, _UNCAUGHT, _GOES_ON))
+    return "WARNING" in text or (
+        any(map(folded(text).__contains__, _INTRODUCING))
+        and any(each.search(text) for each in (_SURVIVED, _UNCAUGHT, _GOES_ON))
+    )
 
 
 def is_python_log_warning(text: str) -> bool:
@@ -134,7 +141,8 @@ def ran_as_module(text: str) -> bool:
 
 def _first_frame(text: str) -> re.Match[str] | None:
     """An uncaught exception's last traceback starts at the program's outermost frame."""
-    return _FRAME.search(_MARGIN.sub("", _CHAIN.split(text)[-1]))
+    last = _CHAIN.split(text)[-1] if "he above" in text else text
+    return _FRAME.search(_MARGIN.sub("", last) if "|" in last or "+" in last else last)
 
 
 def _ended_script(text: str, heading: str) -> bool:

@@ -1,9 +1,11 @@
 """Applies the rules for causes of death to one record."""
 
 import re
+from functools import lru_cache
 
 from forwarder.lines.failures import python, torchrun
 from forwarder.lines.failures.exits import exit_failure, signal_named
+from forwarder.lines.failures.patterns import lazy
 from forwarder.lines.failures.rules import ENDINGS, KINDS, Ending
 from forwarder.lines.launchers import behind_prefix
 from forwarder.lines.markers import marked_severity
@@ -13,31 +15,28 @@ from forwarder.text import strip_colours
 _REPORT, _TRACEBACK = ENDINGS[:2]
 _MAX_TEXT = 32_000
 _MAX_SUMMARY = 300
-_SPAWNED = re.compile(r"^-- Process (\d+) terminated with the following error", re.MULTILINE)
-_SPAWNED_EXIT = re.compile(
+_SPAWNED = lazy(r"^-- Process (\d+) terminated with the following error", re.MULTILINE)
+_SPAWNED_EXIT = lazy(
     r"ProcessExitedException: process (\d+) terminated with (?:signal (\w+)|exit code (\d+))"
 )
-_RAY_HEADER = re.compile(r"^Failure # \d+ \(occurred at .*", re.MULTILINE)
-_names_exception = re.compile(r"[\w.]*(?:Error|Exception): ").match
-_LONG_COMMAND = re.compile(r"(?<=Error: Command ')(.{120}).+(?=' (?:died with|returned|timed out))")
-_margin_in = re.compile(
+_RAY_HEADER = lazy(r"^Failure # \d+ \(occurred at .*", re.MULTILINE)
+_EXCEPTION = lazy(r"[\w.]*(?:Error|Exception): ")
+_LONG_COMMAND = lazy(r"(?<=Error: Command ')(.{120}).+(?=' (?:died with|returned|timed out))")
+_MARGIN = lazy(
     r"^(?! *[+|] ).{1,100}?"  # an exception group has a margin of its own
     r'(?=(?:  \+ Exception Group )?Traceback \(most recent call last\):\r?\n.{1,100}?  File ")',
     re.MULTILINE,
-).search
-_TIME = re.compile(r"\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d:[\d.,]++(?:Z|[+-][\d:]++)?\]? ")
-_SOURCE_PLACE = re.compile(r"\[(?:enforce fail at )?\S+\.(?:cc|cpp|h):\d+\] ?|\[PG [^]]*\] ?")
+)
+_LATE_HEADER = lazy(r"Traceback(?<=.Traceback)")  # a quick check for a margin
+_TIME = lazy(r"\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d:[\d.,]++(?:Z|[+-][\d:]++)?\]? ")
+_SOURCE_PLACE = lazy(r"\[(?:enforce fail at )?\S+\.(?:cc|cpp|h):\d+\] ?|\[PG [^]]*\] ?")
 
 
 def read_record(text: str, rank: int | None = None, line_before: str = "") -> list[Failure]:
     """What a record says about a death. `rank` is that of the process that printed it."""
-    endings = [ending for ending in ENDINGS if ending.needle in text]
-    if not endings:
-        return []
-    text = shortened(strip_colours(text))
-    bare = bare_text(text)
-    for ending in endings:
-        if match := ending.pattern.search(bare):
+    shown = shortened(strip_colours(text))
+    for ending in ENDINGS:
+        if ending.needle in text and (match := ending.pattern.search(bare := bare_text(shown))):
             if ending is _REPORT:
                 found = [_with_own_words(*each) for each in torchrun.read_report(ending.name, bare)]
             elif ending is _TRACEBACK:
@@ -45,7 +44,7 @@ def read_record(text: str, rank: int | None = None, line_before: str = "") -> li
             else:
                 found = [_from_groups(ending, match, rank)]
             for failure in found[:1]:
-                failure.text = text
+                failure.text = shown
             return found
     return []
 
@@ -59,7 +58,7 @@ def read_error(text: str) -> Failure:
             failure.role = "crash"
         return failure
     lines = text.strip().split("\n")
-    summary = lines[-1] if _names_exception(lines[-1]) else lines[0]
+    summary = lines[-1] if _EXCEPTION.match(lines[-1]) else lines[0]
     return _classified(Failure(rule="error", role="crash", kind="exception", summary=summary))
 
 
@@ -70,8 +69,12 @@ def shortened(text: str) -> str:
     return f"{text[:quarter]}\n…\n{text[-3 * quarter + 3 :]}"
 
 
+@lru_cache(maxsize=1)  # each rule that is tried needs it, and then the watcher does
 def bare_text(text: str) -> str:
-    """As the program wrote it, without what a launcher or a log's reader put before each line."""
+    """As the program wrote it, without what a launcher or a log's reader put before each line.
+
+    The text must be `shortened`.
+    """
     lines = _without_margin(text).split("\n")
     return "\n".join(behind_prefix(line.rstrip("\r")) for line in lines)
 
@@ -81,7 +84,8 @@ def _without_margin(text: str) -> str:
 
     A margin with a level is a logger's, so the program had caught what it quotes.
     """
-    margin = _margin_in(text) or _TIME.match(text.rpartition("\n")[2])
+    before_traceback = _LATE_HEADER.search(text) and _MARGIN.search(text)
+    margin = before_traceback or _TIME.match(text.rpartition("\n")[2])
     if not margin or marked_severity(margin[0]):
         return text
     shape = r"\d+".join(map(re.escape, re.split(r"\d+", margin[0])))
@@ -115,7 +119,7 @@ def _from_traceback(text: str, rank: int | None, line_before: str) -> list[Failu
     if ended := _SPAWNED_EXIT.search(raised[-1].line):
         code = int(ended[3][:9]) if ended[3] else -(signal_named(ended[2]) or 0)
         return [exit_failure("torch's spawn", code, int(ended[1][:9]))] if role == "crash" else []
-    if spawned := _SPAWNED.search(text):
+    if "-- Process " in text and (spawned := _SPAWNED.search(text)):
         rank = int(spawned[1][:9])
     failures = [
         _classified(

@@ -1,15 +1,22 @@
 """Reads single records out of a packed batch, so that the rest need not be unpacked."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import msgspec
 import orjson
+import stringzilla
 
 from forwarder.model import LogBatch
-from forwarder.model.logs import AMENDED_TEXT, from_stamp, split_packed
+from forwarder.model.logs import AMENDED_TEXT, POD_PLACEHOLDER, from_stamp, split_packed
+
+_POD_END = msgspec.msgpack.encode("kubernetes") + msgspec.msgpack.encode(POD_PLACEHOLDER)
+_HEADER_SIZES = {0xDC: 3, 0xDD: 5}  # of a long array, by its first byte
+_PAIR = b"\x92"
+_decode_pair = msgspec.msgpack.Decoder(tuple[int, dict[Any, Any]]).decode
 
 
 class Record(NamedTuple):
@@ -22,14 +29,41 @@ class Record(NamedTuple):
 
 class Records(Sequence[Record]):
     def __init__(self, batch: LogBatch) -> None:
-        self._batch, self._items = batch, split_packed(batch.data)
+        self._batch, self._indexes = batch, range(len(batch))
+        self._header = _HEADER_SIZES.get(batch.data[0], 1)
+        self._start = _starts(batch, self._header)
+        self._known: dict[int, Record] = {}
 
     def __len__(self) -> int:
-        return len(self._batch)
+        return len(self._indexes)
 
     def __getitem__(self, index: int) -> Record:  # type: ignore[override]
-        time_ns = from_stamp(msgspec.msgpack.decode(self._items[2 * index]))
-        fields: dict[str, Any] = msgspec.msgpack.decode(self._items[2 * index + 1])
+        if (record := self._known.get(index)) is None:
+            record = self._known[index] = self._decode(self._indexes[index])
+        return record
+
+    def holding(self, offsets: Iterable[int]) -> set[int]:
+        """The indexes of the records at these offsets in the batch's data."""
+        return {
+            bisect_right(self._indexes, offset - self._header, 1, key=self._start) - 1
+            for offset in offsets
+        }
+
+    def last_on(self, stream: str | None, indexes: range) -> Record | None:
+        """The last of these records that is on that stream."""
+        name = stream.encode() if isinstance(stream, str) else b""
+        for index in reversed(indexes):
+            if name in self._packed(index) and self[index].stream == stream:
+                return self[index]
+        return None
+
+    def _packed(self, index: int) -> bytes:
+        start, header = self._start, self._header
+        return self._batch.data[header + start(index) : header + start(index + 1)]
+
+    def _decode(self, index: int) -> Record:
+        stamp, fields = _decode_pair(_PAIR + self._packed(index))
+        time_ns = from_stamp(stamp)
         stream, rank = fields.pop("stream", None), fields.pop("rank", None)
         rank = rank if type(rank) is int else None
         for key in ("severity", "kubernetes"):
@@ -42,8 +76,13 @@ class Records(Sequence[Record]):
         text = next(traces, None) or orjson.dumps(fields).decode()
         return Record(time_ns, text, rank, False, stream)
 
-    def holding(self, offsets: Iterable[int]) -> set[int]:
-        """The indexes of the records at these offsets in the batch's data."""
-        ends = list(accumulate(map(len, self._items)))
-        header = len(self._batch.data) - ends[-1]
-        return {bisect_right(ends, offset - header) // 2 for offset in offsets}
+
+def _starts(batch: LogBatch, header: int) -> Callable[[int], int]:
+    """For an index, where that record's stamp begins behind the header, or else the data ends."""
+    if batch.origin.pod and batch.data.endswith(_POD_END):
+        # A search for the ends of a pod's records is much faster than skipping over their fields.
+        body = stringzilla.Str(batch.data)[header:]
+        pieces = body.split(_POD_END)
+        if len(pieces) == len(batch) + 1:
+            return cache(lambda index: pieces[index].offset_within(body))
+    return list(accumulate(map(len, split_packed(batch.data)), initial=0))[::2].__getitem__

@@ -7,6 +7,7 @@ that began in this process from the timeouts and broken connections that follow 
 import re
 from typing import NamedTuple
 
+from forwarder.lines.failures.patterns import lazy
 from forwarder.model.failure import CauseKind, Role
 
 
@@ -32,7 +33,7 @@ class Kind(NamedTuple):
 
 
 def _lines(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern, re.MULTILINE)
+    return lazy(pattern, re.MULTILINE)
 
 
 def _shell(name: str, words: str, role: Role) -> Ending:
@@ -313,14 +314,14 @@ _PEERS = r"gloo|nccl|c10d|Dist[A-Z]\w+Error|TCPStore|tcp/pair"
 KINDS = (
     Kind(
         "interrupt",
-        re.compile(r"\A(?:KeyboardInterrupt|[\w.]*SignalException: Process \d+ got signal)"),
+        lazy(r"\A(?:KeyboardInterrupt|[\w.]*SignalException: Process \d+ got signal)"),
         "KeyboardInterrupt",
         "stopped",
         "signal",
     ),
     Kind(
         "GPU memory",
-        re.compile(
+        lazy(
             r"(?i:(?:CUDA|HIP|XPU|MPS backend|NPU)\b.{0,20}out of memory)|_STATUS_ALLOC_FAILED"
             r"|cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY"
             r"|OOM when allocating(?s:.{0,400}?)GPU|RESOURCE_EXHAUSTED: Out of memory"
@@ -331,7 +332,7 @@ KINDS = (
     ),
     Kind(
         "memory",
-        re.compile(
+        lazy(
             r"\A[\w.]*MemoryError|(?i:can(?:'t|not) allocate memory|out of memory)|bad_alloc"
             r"|not enough memory|OOM when allocating|running low on memory|out of shared memory"
         ),
@@ -341,16 +342,14 @@ KINDS = (
     ),
     Kind(
         "a killed child",
-        re.compile(
-            r"DataLoader worker .{0,20} killed by signal: (?!Terminated)|' died with <Signals\."
-        ),
+        lazy(r"DataLoader worker .{0,20} killed by signal: (?!Terminated)|' died with <Signals\."),
         "RuntimeError: DataLoader worker (pid 71) is killed by signal: Killed.",
         None,
         "signal",
     ),
     Kind(
         "collective timeout",
-        re.compile(
+        lazy(
             r"Watchdog caught collective|Timed out waiting \d+ms for (?:recv|send)"
             r"|(?:Ranks? (?P<awaited>\d+) )?failed to pass monitoredBarrier|collective timeout"
             r"|Timed out initializing process group|RendezvousTimeoutError|wait timeout after"
@@ -363,7 +362,7 @@ KINDS = (
     ),
     Kind(
         "lost peer",
-        re.compile(
+        lazy(
             rf"(?is:(?:{_PEERS}).{{0,400}}?(?:closed by|reset by peer|broken pipe|got 0 bytes))"
             r"|remote process exited|ncclRemoteError|NCCL communicator was aborted"
             r"|Connection closed by peer \[|Rendezvous(?:Connection|Closed)Error"

@@ -4,11 +4,12 @@ import re
 from datetime import datetime, timedelta
 
 from forwarder.lines.failures.exits import exit_failure
+from forwarder.lines.failures.patterns import lazy
 from forwarder.model.failure import Failure
 
 _ROOT_CAUSE = "Root Cause (first observed failure):"
-_ENTRY = re.compile(r"^\[\d+\]:$", re.MULTILINE)
-_FIELD = re.compile(r"^ +(time|rank|exitcode) *: (-?[\d_:-]{1,19})", re.MULTILINE)
+_ENTRY = lazy(r"^\[\d+\]:$", re.MULTILINE)
+_FIELD = lazy(r"^ +(time|rank|exitcode) *: (-?[\d_:-]{1,19})", re.MULTILINE)
 # torchrun kills a rank that ignores SIGTERM after 30 s. A kill that began it all comes sooner.
 _CLEANUP_AFTER = timedelta(seconds=10)
 

@@ -22,6 +22,7 @@ from forwarder.lines.failures.reading import bare_text, read_record, shortened
 from forwarder.lines.failures.records import Record, Records
 from forwarder.lines.failures.rules import ENDINGS, follows_another
 from forwarder.lines.failures.signs import (
+    is_bar,
     last_words_of,
     may_be_in_message,
     may_follow_death,
@@ -29,7 +30,6 @@ from forwarder.lines.failures.signs import (
 )
 from forwarder.lines.launchers import behind_prefix
 from forwarder.lines.markers import marked_severity
-from forwarder.lines.progress import looks_like_bar
 from forwarder.model import Batch, LogBatch, MetricBatch, TrialUpdate
 from forwarder.model.failure import Failure
 from forwarder.model.times import SECOND
@@ -156,7 +156,8 @@ class FailureWatcher:
         for index in self._telling(records, suspects, names):
             self.state.since_failure += index - previous
             record, previous = records[index], index
-            record = record._replace(time_ns=min(record.time_ns, written_ns or record.time_ns))
+            if written_ns and written_ns < record.time_ns:
+                record = record._replace(time_ns=written_ns)
             if index in suspects and self._add_failures(record, self._line_before(records, index)):
                 continue
             if self._extends_message(record):
@@ -190,8 +191,7 @@ class FailureWatcher:
     def _line_before(self, records: Records, index: int) -> str:
         """A logger writes its message and the traceback at once, on one stream."""
         record = records[index]
-        earlier = (records[each] for each in reversed(range(index)[-_LAST_LINES:]))
-        before = next((each for each in earlier if each.stream == record.stream), None)
+        before = records.last_on(record.stream, range(index)[-_LAST_LINES:])
         time_ns, text = before[:2] if before else (self.state.warning_ns, self.state.warning)
         if record.stream and abs(record.time_ns - time_ns) > _ONE_WRITE:
             return ""
@@ -251,10 +251,10 @@ class FailureWatcher:
             state.since_failure > _CLOSING_RECORDS or not may_follow_death(record.text)
         ):
             state.failures[:] = [each for each in state.failures if each.rule not in _ONLY_LAST]
-        if record.text.strip() and ("100%" in record.text or not looks_like_bar(record.text)):
-            for failure in state.failures:
-                if failure.role == "printed":
-                    failure.role = "logged"
+        printed = [each for each in state.failures if each.role == "printed"]
+        if printed and record.text.strip() and ("100%" in record.text or not is_bar(record.text)):
+            for failure in printed:
+                failure.role = "logged"
         if all(
             record.time_ns - f.time_ns > _NEXT_ATTEMPT and f.role == "logged"
             for f in state.failures
@@ -264,7 +264,7 @@ class FailureWatcher:
         if sign == "maybe" and state.failures:
             state.farewells += 1
             is_late = record.time_ns - state.failures[-1].time_ns > _AFTERMATH
-            return is_late or (state.farewells > _MAX_FAREWELLS and looks_like_bar(record.text))
+            return is_late or (state.farewells > _MAX_FAREWELLS and is_bar(record.text))
         return sign == "progress" and not self._was_buffered(record)
 
     def _was_buffered(self, record: Record) -> bool:
@@ -306,13 +306,16 @@ def _replaces(logged: Failure, earlier: Failure) -> bool:
 
 def _starts_attempt(crash: Failure, earlier: list[Failure], *, is_next_record: bool) -> bool:
     """A process dies once, so a second crash of one rank belongs to a later try in the same log."""
-    live = [each for each in earlier if each.ends_run]
-    if not live or crash.role not in ("crash", "printed"):
+    last = next((each for each in reversed(earlier) if each.ends_run), None)
+    if last is None or crash.role not in ("crash", "printed"):
         return False
-    if crash.time_ns - live[-1].time_ns > _NEXT_ATTEMPT:
+    if crash.time_ns - last.time_ns > _NEXT_ATTEMPT:
         return True
+    # With no prefix, it may as well be that of the script that launched it, or another rank's.
+    if crash.rank is None and (is_next_record or "CalledProcess" in crash.summary):
+        return False
+    live = [each for each in earlier if each.ends_run]
     has_ranks = any(each.rank is not None or each.role in ("echo", "timeout") for each in live)
-    # With no prefix, it may as well be another rank's, or that of the script that launched it.
-    if crash.rank is None and (has_ranks or is_next_record or "CalledProcess" in crash.summary):
+    if crash.rank is None and has_ranks:
         return False
     return any((f.rule, f.role, f.rank) == (crash.rule, "crash", crash.rank) for f in live)
