@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-_DECIMAL = r"(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][-+]?+[0-9]++)?+"
+_DECIMAL = r"(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?>[eE][-+]?+[0-9]++|)"
 _NOT_FINITE = r"\.?+(?ai:nan|inf(?:inity)?+)"  # YAML puts a dot first
 NUMBER = rf"[-+−]?+(?:{_DECIMAL}|{_NOT_FINITE})"
 # What may follow a number's first part and make it another number: 0,31, 1'234, 5k, 1 234.5.

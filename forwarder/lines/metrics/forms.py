@@ -57,7 +57,7 @@ USER_PATTERN = Form("a pattern", "", "")
 
 # The end of a name such as `mAP@.5:.95`, which has the shape of a value.
 THRESHOLDS = r":(?:(?:(?<=@\.5:)|(?<=@0\.5:)|(?<=@0\.50:))0?\.95|(?<=50:)95)(?![\d%]|\.\d)"
-_NAME = rf"[\w@][\w@/+-]*+(?:\.\w[\w@/+-]*+)*+(?:{THRESHOLDS})?+"
+_NAME = rf"[\w@][\w@/+-]*+(?>\.\w[\w@/+-]*+(?:\.\w[\w@/+-]*+)*+|)(?>{THRESHOLDS}|)"
 # What belongs to a name behind its last word: `time (ms): 9`, `Accuracy on the test set: 91%`.
 _NOTE = (
     r" ?+\([A-Za-z%][^()=:]{0,30}+\)|(?:(?<=ccuracy)|(?<=[Ll]oss)) (?:of|on|over) "
@@ -71,7 +71,7 @@ _is_plain_name = re.compile(_NAME).fullmatch
 _last_word = re.compile(r"(?:^|[\t\[(|,;:])([A-Za-z][\w/-]*+(?:'s)?+|(?i:avg|val)\.)$").search
 _follows_word = re.compile(r"(?<=[A-Za-z] )|(?<=[A-Za-z][.\d] )").match
 _is_counter = re.compile(r"(?:epoch|step|iter|batch|rank|fold)[_-]?\d++").fullmatch
-_has_nested_dict = re.compile(r"""['"]: ?\{""").search
+_has_nested_dict = re.compile(r"""\{(?:(?<=['"]:\{)|(?<=['"]: \{))""").search
 _dict_marks = re.compile(r"""['"]([^'"]{1,255}+)['"]: ?\{|\{|\}""").finditer
 _has_thousands = re.compile(r"[-+]?[1-9]\d{0,2}(?:,\d{3})++(?:\.\d++)?").fullmatch
 _has_decimal_point = re.compile(r"[A-Za-z]['\"]?[:= ] *+['\"-]?\d++\.\d").search
@@ -105,14 +105,15 @@ class PairFinder:
         names = list(filter(None, names))
         odd = (n for n in names if not _is_plain_name(n.replace("*", "x").replace("?", "x")))
         bare = "|".join([*map(re.escape, sorted(odd, key=len, reverse=True)), _NAME])
+        # `re` runs `(?:x|)` faster than `(?:x)?`, and `(?>x|)` faster than `(?:x)?+`.
         self._pair = re.compile(
             rf"""(?:['"](?P<quoted>[^'"=:,]{{1,255}}+)['"](?=\s*+[:=])"""
-            rf"|(?<![\w@/+-])(?<!\w\.)(?P<bare>{bare})(?!{THRESHOLDS})(?P<note>{_NOTE})?)"
+            rf"|(?<![\w@/+-])(?<!\w\.)(?P<bare>{bare})(?!{THRESHOLDS})(?:(?P<note>{_NOTE})|))"
             rf"(?:{'|'.join(f'({form.pattern})' for form in JOINS)})"
-            rf"(?:(?![-\d]\d*+\.)(?:{'|'.join(form.pattern for form in WRAPPERS)}))?"
+            rf"(?:(?![-\d]\d*+\.)(?:{'|'.join(form.pattern for form in WRAPPERS)})|)"
             rf"(?P<number>{numbers.NUMBER})"
             rf"(?:{_PLAIN_END}|(?P<unit>{numbers.UNIT})|(?P<ambiguous>{numbers.AMBIGUOUS_TAIL})"
-            rf"|(?=(?P<foreign>{numbers.FOREIGN_TAIL})))?"
+            rf"|(?=(?P<foreign>{numbers.FOREIGN_TAIL}))|)"
         )
         self._next_name = re.compile("|".join(map(re.escape, names)) or "(?!)").search
 

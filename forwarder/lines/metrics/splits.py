@@ -22,8 +22,11 @@ _names_split = re.compile(_WORD).search
 
 def may_be_in(lower: str) -> bool:
     """A quick check for a held-out split, which most lines fail, those with `val_loss` too."""
-    count = lower.count
-    return count("val") > count("val_") or count("test") > count("test_") or "dev" in lower
+    return (
+        ("val" in lower and lower.count("val") > lower.count("val_"))
+        or ("test" in lower and lower.count("test") > lower.count("test_"))
+        or "dev" in lower
+    )
 
 
 def is_starred(lower: str) -> bool:

@@ -48,8 +48,11 @@ def _word(word: str) -> str:
     return f"{word}(?:{alone}|{owned})"
 
 
+# `(?>x|)` means `(?:x)?+`, and `re` runs it faster.
 def _count(group: str) -> str:
-    return rf"(?P<{group}>\d{{1,18}}+(?:,\d{{3}}(?!\d)){{0,5}}+)(?:\.0++)?+(?![a-z_%]|[.,]?\d)"
+    return (
+        rf"(?P<{group}>\d{{1,18}}+(?>(?=,)(?:,\d{{3}}(?!\d)){{0,5}}|))(?>\.0++|)(?![a-z_%]|[.,]?\d)"
+    )
 
 
 def _form(name: str, needle: str, pattern: str, example: str) -> StepForm:
@@ -58,15 +61,15 @@ def _form(name: str, needle: str, pattern: str, example: str) -> StepForm:
     return StepForm(name, needle, compiled, example, itemgetter(*indexes))
 
 
-_JOIN = r"""(?:_num|_idx)?+['"\]]?+\s*+[:=#]?+\s*+['"\[(]?+\s*+"""
-_OF = r"(?:\s*+(?:/|of )\s*+(?P<{}>\d{{1,18}}+(?:,\d{{3}}){{0,5}}+))?+"
+_JOIN = r"""(?>_num|_idx|)['"\]]?+\s*+[:=#]?+\s*+['"\[(]?+\s*+"""
+_OF = r"(?>\s*+(?:/|of )\s*+(?P<{}>\d{{1,18}}+(?:,\d{{3}}){{0,5}}+)|)"
 _ROUNDED_TO_ZERO = r"0\.0\}"  # how Hugging Face prints the start of a long epoch
 # DeepSpeed's engine has an epoch of its own, which seldom is the program's.
 _EPOCH = rf"(?!{_ROUNDED_TO_ZERO}|\d++/micro_step)" + _count("epoch") + _OF.format("epochs")
 _TOTAL = _OF.format("total")
 _STEP = _count("step") + _TOTAL
 _BATCH = r"\s*+(?P<batch>\d{1,18}+)\s*+/\s*+(?P<total>\d{1,18}+)"
-_PHASE = r"(?:\(train\))?+"
+_PHASE = r"(?>\(train\)|)"
 
 # Where two forms give the same counter, the earlier one wins.
 STEP_FORMS = (
@@ -89,7 +92,7 @@ STEP_FORMS = (
     _form(
         "iteration",
         "iter",
-        rf"{_word('iter')}(?:ation|s(?=:))?+{_PHASE}{_JOIN}{_STEP}",
+        rf"{_word('iter')}(?>ation|s(?=:)|){_PHASE}{_JOIN}{_STEP}",
         " iteration       12/    1000 |",
     ),
     _form(
@@ -98,7 +101,7 @@ STEP_FORMS = (
         rf"{_word('epoch')}{_PHASE}{_JOIN}{_EPOCH}[\]:,| ]++[\[(]?+{_BATCH}",
         "Epoch(train) [2][ 2/10]",
     ),
-    _form("epoch", "epoch", rf"{_word('epoch')}(?:\(\w++\))?+{_JOIN}{_EPOCH}", "Epoch[12]"),
+    _form("epoch", "epoch", rf"{_word('epoch')}(?>\(\w++\)|){_JOIN}{_EPOCH}", "Epoch[12]"),
     _form(
         "batch",
         "batch",

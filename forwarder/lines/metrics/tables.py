@@ -14,14 +14,14 @@ Row = tuple[list[Pair], Counts]
 # What follows a word such as `Epoch`, or one of these, in a line that may begin a table.
 HEADER_WORDS = ("Class  ", "classes  ", "/  ")
 HEADER_GAP = (
-    r"(?:(?:ation|ATION)?+s?+(?:  |\t| ?[|│┃]|,(?! ))|(?<=  ))[\s|│┃]*+(?:[A-Za-z]|(?<=\|)$)"
+    r"(?:(?>ation|ATION|)s?+(?:  |\t| ?[|│┃]|,(?! ))|(?<=  ))[\s|│┃]*+(?:[A-Za-z]|(?<=\|)$)"
 )
 
 _MAX_MISSES = 50
 _MAX_CELLS = 64
 _MAX_LENGTH = 1000
 _header = re.compile(
-    r"[\s|│┃]*+(?i:epoch|step|iter(?:ation)?+|class(?:es)?+)s?+(?:  |\t| ?[|│┃]|,\w)(?! *+\d)"
+    r"[\s|│┃]*+(?i:epoch|step|iter(?>ation|)|class(?>es|))s?+(?:  |\t| ?[|│┃]|,\w)(?! *+\d)"
 ).match
 _split_header = re.compile(r"\s*+[|│┃,\t]\s*+|\s\s++|(?<=\d) (?=mAP)").split
 _is_column = re.compile(
@@ -43,7 +43,7 @@ def read_row(context: Context, text: str) -> Row | None:
         if _header(text) and (columns := _columns(text)):
             context.table = Table(columns, epoch=table.epoch if table else None)
             return [], Counts()
-        if named := _named_row(text):
+        if ("|" in text or "│" in text) and (named := _named_row(text)):
             return _read_named_row(context, named[1], named[2])
         if table and table.section:
             return _end_sections(context, table)

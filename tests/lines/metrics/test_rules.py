@@ -31,3 +31,13 @@ def test_an_aside_hides_what_would_be_a_sample_without_it(aside, monkeypatch):
     ]
     monkeypatch.setattr("forwarder.lines.metrics.reader.without_asides", lambda text, report: text)
     assert extractor("loss").from_text(aside.example) != []
+
+
+@pytest.mark.parametrize("row", ["| loss | 0.5 |", "│ loss │ 0.5 │"])
+def test_a_row_with_a_name_is_read_with_either_border(row):
+    assert extractor("loss").from_text(row) == [("loss", 0.5, None)]
+
+
+@pytest.mark.parametrize("line", ["{'val': {'loss': 0.5}}", '{"val":{"loss":0.5}}'])
+def test_a_nested_dict_is_seen_with_or_without_a_space(line):
+    assert extractor("val/loss").from_text(line) == [("val/loss", 0.5, None)]
