@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from itertools import groupby
+from operator import attrgetter
 
 import msgspec
 
@@ -86,8 +87,8 @@ def _fold_trial(database: Database, entries: list[Entry], warn: Warn) -> None:
                 _observe(member, entry)
             samples = entry.samples if entry.samples and not entry.samples[0].katib_form else []
             trial.note(member, samples, entry.update, entry.heard_ns)
-            for rank, of_rank in groupby(samples, key=lambda sample: sample.rank or 0):
-                by_name = given[Giver(key, medium, rank)]
+            for rank, of_rank in groupby(samples, key=attrgetter("rank")):
+                by_name = given[Giver(key, medium, rank or 0)]
                 for sample in of_rank:
                     by_name[identity.prefix + sample.name].append(sample)
     if not trial.start_ns and any(m.status != "PENDING" for m in trial.members.values()):

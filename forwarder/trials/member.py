@@ -84,7 +84,9 @@ class Member(msgspec.Struct, kw_only=True, omit_defaults=True):
             self.first_ns = min(self.first_ns or first_ns, first_ns)
             self.last_ns = max(self.last_ns, last_ns)
             self.progress_ns = max(self.progress_ns, last_ns)
-            self.pace.note([min(s.time_ns, last_ns) for s in samples[-_PACE_SAMPLES:]], heard_ns)
+            recent = samples[-_PACE_SAMPLES:]
+            times = [each.time_ns if each.time_ns < last_ns else last_ns for each in recent]
+            self.pace.note(times, heard_ns)
 
     def apply(self, update: TrialUpdate, heard_ns: int) -> None:
         """All but its status, which depends on the kind of trial."""

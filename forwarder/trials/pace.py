@@ -35,13 +35,17 @@ class Pace(msgspec.Struct, omit_defaults=True):
             self.live_arrivals += 1
             self.longest = max(self.longest, min(heard_ns - self.last_ns, _MAX_DELAY))
         self.heard_ns = heard_ns
-        for time_ns in sorted(set(times)):
-            if time_ns > self.last_ns > 0:
-                interval = time_ns - self.last_ns
-                self.intervals += 1
-                self.usual += (interval - self.usual) // min(self.intervals, _RECENT)
-                self.longest = max(self.longest, interval)
-            self.last_ns = max(self.last_ns, time_ns)
+        # This runs for every sample, so it calls neither `min` nor `max`.
+        last_ns, count, usual, longest = self.last_ns, self.intervals, self.usual, self.longest
+        for time_ns in sorted(times):
+            if time_ns > last_ns:
+                if last_ns > 0:
+                    interval, count = time_ns - last_ns, count + 1
+                    usual += (interval - usual) // (count if count < _RECENT else _RECENT)
+                    if interval > longest:
+                        longest = interval
+                last_ns = time_ns
+        self.last_ns, self.intervals, self.usual, self.longest = last_ns, count, usual, longest
 
     def patience(self, *, buffered: bool = False) -> int | None:
         """The longest silence that is no stall, or None while too little is known."""
