@@ -30,9 +30,16 @@ def read_lines(origin: Origin, lines: Lines) -> list[Batch]:
     """A batch of samples in Katib's form, if the origin reports to Katib and the lines have any."""
     if origin.katib is None:
         return []
-    read = _Reader(origin.katib).read
-    samples = [sample for found in map(read, lines.texts, lines.stamps) for sample in found]
+    read, texts = _Reader(origin.katib).read, lines.texts
+    indexes = range(len(texts)) if origin.katib.is_json else _naming(origin.katib, texts)
+    samples = [sample for index in indexes for sample in read(texts[index], lines.stamps[index])]
     return [MetricBatch(origin, samples)] if samples else []
+
+
+def _naming(trial: KatibTrial, texts: list[str]) -> list[int]:
+    """The indexes of the lines that hold a metric's name. Katib filters no others."""
+    names = trial.metric_names
+    return sorted({index for name in names for index, text in enumerate(texts) if name in text})
 
 
 class _Reader:
@@ -47,10 +54,8 @@ class _Reader:
         if self._is_json:
             payload = _json_object(line)
             pairs = [(name, payload.get(name)) for name in self._names]
-        elif any(name in line for name in self._names):
-            pairs = list(self._pairs(line))
         else:
-            return []
+            pairs = list(self._pairs(line))
         values = [
             (name, float(text))
             for name, text in pairs
