@@ -8,7 +8,7 @@ import msgspec
 from forwarder.lines.columns import NO_STREAM, STREAM_NAMES
 from forwarder.lines.metrics.request import MetricRequest, Warn
 from forwarder.lines.metrics.state import MetricState
-from forwarder.lines.payloads import add_envelope
+from forwarder.lines.payloads import move_own_keys
 from forwarder.lines.severity import find_severity
 from forwarder.model import Batch, LogBatch, MetricBatch, Origin, Sample, Severity
 from forwarder.model.logs import POD_PLACEHOLDER, TEXT, from_stamp, to_stamp
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 # How a line is searched for samples: as it stands, or without a last frame that may be cut,
 # or so and provisionally, since its writer may yet redraw it. Zero is for not at all.
 WHOLE, CUT, STALLED = 1, 2, 3
+# Objects are packed and freed while they are still in the CPU's cache.
+_PACK_EVERY = 64
 
 
 class _Text(msgspec.Struct, gc=False, omit_defaults=True):
@@ -41,8 +43,9 @@ class Output:
         self.extractor: MetricExtractor | None = None
         self._saved = saved
         self.untimed = 0  # samples from lines with no time of their own
-        self.items: list[Any] = []  # stamp, record, stamp, record
-        self.flags: list[int] = []
+        self._items: list[Any] = []  # stamp, record, stamp, record
+        self._flags: list[int] = []
+        self._packed: list[LogBatch] = []  # the records before those
         self.samples: list[Sample] = []
         self.retarget(origin, request)
 
@@ -79,18 +82,31 @@ class Output:
         why: str,
         joined_by: str | None = None,
     ) -> None:
-        self.items.append(stamp)
-        self.items.append(_Text(text, level, STREAM_NAMES[stream], rank, self._pod))
-        self.flags.append(TEXT)
+        self._items.append(stamp)
+        self._items.append(_Text(text, level, STREAM_NAMES[stream], rank, self._pod))
+        self._flags.append(TEXT)
 
     def add_object(
         self, stamp: int, stream: str, payload: dict[str, Any], level: Severity, why: str
     ) -> None:
-        """The payload must be clean, and becomes the record."""
-        flags = add_envelope(payload, level, STREAM_NAMES[stream], self._pod is not None)
-        self.items.append(stamp)
-        self.items.append(payload)
-        self.flags.append(flags)
+        """The payload must be clean, and becomes the record. It keeps its own values."""
+        if len(self._flags) >= _PACK_EVERY:
+            self._pack()
+        flags, name = 0, STREAM_NAMES[stream]
+        if (
+            "stream" in payload
+            or "kubernetes" in payload
+            or payload.get("severity", level) != level
+        ):
+            flags = move_own_keys(payload, level, name)
+        payload["severity"] = level
+        if name:
+            payload["stream"] = name
+        if self._pod:
+            payload["kubernetes"] = POD_PLACEHOLDER
+        self._items.append(stamp)
+        self._items.append(payload)
+        self._flags.append(flags)
 
     def add_payload(
         self,
@@ -173,13 +189,19 @@ class Output:
 
     def take_batches(self) -> list[Batch]:
         batches: list[Batch] = []
-        if self.flags:
-            batches.append(LogBatch.pack(self.origin, self.items, self.flags))
-            self.items, self.flags = [], []
+        if self._flags:
+            self._pack()
+        if self._packed:
+            batches.append(LogBatch.joined(self.origin, self._packed))
+            self._packed = []
         if self.samples:
             batches.append(MetricBatch(self.origin, self.samples))
             self.samples = []
         return batches
+
+    def _pack(self) -> None:
+        self._packed.append(LogBatch.pack(self.origin, self._items, self._flags))
+        self._items, self._flags = [], []
 
 
 def own_stamp(stream: str, line: str | dict[str, Any]) -> int | None:

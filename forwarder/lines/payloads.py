@@ -1,4 +1,4 @@
-"""JSON payloads: parsed exactly, made safe for every sink, and given their envelope."""
+"""JSON payloads: parsed exactly, and made safe for every sink and for the envelope."""
 
 import json
 import math
@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from forwarder.model.logs import MOVED, OWN_STREAM, POD_PLACEHOLDER
+from forwarder.model.logs import MOVED, OWN_STREAM
 from forwarder.model.values import MAX_DEPTH
 from forwarder.model.values import clean as clean
 
@@ -116,24 +116,8 @@ def _flatten_into(flat: dict[str, Any], values: dict[str, Any], prefix: str) -> 
             _flatten_into(flat, value, f"{prefix}{key}/")
 
 
-def add_envelope(payload: dict[str, Any], severity: str, stream: str | None, from_pod: bool) -> int:
-    """Makes a clean payload a record, keeping its own values. Returns the record's flags."""
-    flags = 0
-    if (
-        "stream" in payload
-        or "kubernetes" in payload
-        or payload.get("severity", severity) != severity
-    ):
-        flags = _move_own_keys(payload, severity, stream)
-    payload["severity"] = severity
-    if stream:
-        payload["stream"] = stream
-    if from_pod:
-        payload["kubernetes"] = POD_PLACEHOLDER
-    return flags
-
-
-def _move_own_keys(payload: dict[str, Any], severity: str, stream: str | None) -> int:
+def move_own_keys(payload: dict[str, Any], severity: str, stream: str | None) -> int:
+    """Renames the keys that the envelope would overwrite. Returns the record's flags."""
     flags = OWN_STREAM if stream and payload.get("stream") == stream else 0
     for key, ours in (("severity", severity), ("stream", stream), ("kubernetes", None)):
         if key in payload and (ours is None or payload[key] != ours):

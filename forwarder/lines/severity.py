@@ -65,7 +65,7 @@ def _spellings(key: str) -> Iterator[str]:
 
 _SCALE_OF = {spelling: scale for key, scale in _SCALES.items() for spelling in _spellings(key)}
 _PREFERENCE = {spelling: place for place, spelling in enumerate(_SCALE_OF)}
-_LEVEL_KEYS = frozenset(_SCALE_OF)
+_is_in_scales = _SCALE_OF.__contains__
 
 
 class Layout(NamedTuple):
@@ -108,7 +108,7 @@ LAYOUTS = (
 
 
 def is_level_key(key: str) -> bool:
-    return key in _LEVEL_KEYS or key == "log"
+    return key in _SCALE_OF or key == "log"
 
 
 def payload_severity(payload: dict[str, Any]) -> Severity | None:
@@ -118,12 +118,18 @@ def payload_severity(payload: dict[str, Any]) -> Severity | None:
 
 def find_severity(payload: dict[str, Any]) -> tuple[Severity, str] | None:
     """A payload's severity, with the key or the layout that gave it."""
-    keys = _LEVEL_KEYS.intersection(payload)
-    for key in sorted(keys, key=_PREFERENCE.__getitem__) if len(keys) > 1 else keys:
+    if type(value := payload.get("severity")) is str and value in BY_WORD:
+        return BY_WORD[value], "severity"  # no other key is preferred to it
+    found = None
+    for key in filter(_is_in_scales, payload):
+        if found and _PREFERENCE[found[1]] < _PREFERENCE[key]:
+            continue
         value = payload[key]
         severity = BY_WORD.get(value) if type(value) is str else None
         if severity := severity or _severity_of(value, _SCALE_OF[key]):
-            return severity, key
+            found = severity, key
+    if found:
+        return found
     for layout in LAYOUTS:
         if layout.key in payload and (severity := _severity_of(layout.read(payload), _WORDS_ONLY)):
             return severity, layout.name

@@ -7,12 +7,14 @@ prefix, and have no groups. `traces.py` runs the tables.
 
 from typing import NamedTuple
 
+import msgspec
+
 from forwarder.lines.markers import UPPER_CASE
 
 Moves = dict[str, str]  # a line's pattern, and the phase that it leads to
 
 
-class Phase(NamedTuple):
+class Phase(msgspec.Struct, frozen=True):
     next: Moves = {}  # for the very next line
     later: Moves = {}  # also after blank lines and lines in doubt, which then join too
     patience: int = 0  # how many lines of no known kind may wait in doubt

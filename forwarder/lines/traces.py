@@ -6,7 +6,6 @@ cut into reads. Only what nothing follows has to wait for a clock.
 
 import re
 from functools import cache
-from typing import NamedTuple
 
 import msgspec
 
@@ -108,7 +107,7 @@ class Held(msgspec.Struct, omit_defaults=True):
             del self.lines[:cut]
 
 
-class _Table(NamedTuple):
+class _Table(msgspec.Struct, frozen=True):
     """Moves as one expression, in which the number of the group that matched gives the phase."""
 
     pattern: re.Pattern[str]
@@ -121,9 +120,13 @@ def _table(moves: Moves) -> _Table:
 
 
 @cache
-def _moves_of(name: str, in_doubt: bool) -> _Table:
-    phase = PHASES[name]
-    return _table(phase.later if in_doubt else phase.later | phase.next)
+def _next_moves(phase: str) -> _Table:
+    return _table(PHASES[phase].later | PHASES[phase].next)
+
+
+@cache
+def _later_moves(phase: str) -> _Table:
+    return _table(PHASES[phase].later)
 
 
 _STARTS = _table({pattern: to for rule in RULES for pattern, to in rule.starts.items()})
@@ -176,12 +179,15 @@ def next_phase(held: Held, body: str, on_stderr: bool, stamp: int | None) -> str
     `stamp` is None unless the runtime timed the line.
     """
     phase, in_doubt = PHASES[held.phase], len(held.maybe)
-    body = _behind_margin(held, body[:_LOOK_AT]) if held.prefix else body[:_LOOK_AT]
+    if len(body) > _LOOK_AT:
+        body = body[:_LOOK_AT]
+    if held.prefix:
+        body = _behind_margin(held, body)
     if in_doubt >= _MAX_IN_DOUBT:
         return None
     if not body or body.isspace():
         return "" if phase.later and in_doubt < phase.patience + _MAX_BLANKS else None
-    table = _moves_of(held.phase, in_doubt > 0)
+    table = _later_moves(held.phase) if in_doubt else _next_moves(held.phase)
     if match := table.pattern.match(body):
         if (
             ("%" in body or "━" in body or "[=" in body)

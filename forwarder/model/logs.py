@@ -8,7 +8,7 @@ To change a batch's records, use `LogBatch.rebuilt`, which keeps all of this tru
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any, ClassVar, Literal, Self, get_args
 
@@ -39,7 +39,7 @@ _POD_KEY = _encode("kubernetes")
 _RECORD_END = _POD_KEY + _encode(POD_PLACEHOLDER)
 _UINT64 = b"\xcf"
 _ENTRY_START = b"\x92\xd7\x00"  # a pair, whose first half is an EventTime
-_ARRAY_HEADER_SIZES = {0xDC: 3, 0xDD: 5}
+_ARRAY16, _ARRAY32 = b"\xdc", b"\xdd"
 _SECOND = 1_000_000_000
 
 
@@ -51,6 +51,10 @@ def to_stamp(time_ns: int) -> int:
 
 def from_stamp(stamp: int) -> int:
     return (stamp >> 32) * _SECOND + (stamp & 0xFFFFFFFF)
+
+
+def _header_size(array: bytes) -> int:
+    return {_ARRAY16: 3, _ARRAY32: 5}.get(array[:1], 1)
 
 
 class LogBatch(msgspec.Struct):
@@ -67,6 +71,15 @@ class LogBatch(msgspec.Struct):
     def pack(cls, origin: Origin, items: list[Any], flags: Iterable[int], first: int = 0) -> Self:
         """From alternating stamps and finished records, which are taken on trust."""
         return cls(origin, bytes(flags), _encode(items), first)
+
+    @classmethod
+    def joined(cls, origin: Origin, parts: Sequence["LogBatch"]) -> Self:
+        """One batch of all the parts' records, which are not unpacked for it."""
+        if len(parts) == 1:
+            return cls(origin, parts[0].flags, parts[0].data)
+        flags = b"".join([part.flags for part in parts])
+        bodies = [memoryview(part.data)[_header_size(part.data) :] for part in parts]
+        return cls(origin, flags, b"".join([_ARRAY32 + (2 * len(flags)).to_bytes(4), *bodies]))
 
     def __len__(self) -> int:
         return len(self.flags)
@@ -129,7 +142,7 @@ class LogBatch(msgspec.Struct):
                 for time_ns, record in self.records()
             )
         record_end = _POD_KEY + self.origin.packed_kubernetes
-        start = _ARRAY_HEADER_SIZES.get(self.data[0], 1) + len(_UINT64)
+        start = _header_size(self.data) + len(_UINT64)
         entries[0] = _ENTRY_START + entries[0][start:]
         entries[-1] = entries[-1][: -len(_RECORD_END)] + record_end
         return (record_end + _ENTRY_START).join(entries)
