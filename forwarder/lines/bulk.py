@@ -7,42 +7,57 @@ substitution leaves one answer for each. It finds the next newline without stepp
 
 from contextlib import suppress
 from itertools import repeat
-from typing import AnyStr, Generic
 
 import pcre2
 import stringzilla
 from pcre2._cy import SubstituteOption, substitute  # `Pattern.sub` always keeps the unmatched text
 
-_REPLACE = int(SubstituteOption.GLOBAL | SubstituteOption.UNSET_EMPTY)
+_NO_UTF_CHECK = 0x40000000
+_REPLACE = int(SubstituteOption.GLOBAL | SubstituteOption.UNSET_EMPTY) | _NO_UTF_CHECK
 _COLLECT = _REPLACE | int(SubstituteOption.REPLACEMENT_ONLY)
 
 
-class BulkPattern(Generic[AnyStr]):
-    """In a template, `$1` is a group, and `$*MARK` is the last `(*:name)` that the match passed."""
+class BulkPattern:
+    """In a template, `$1` is a group, and `$*MARK` is the last `(*:name)` that the match passed.
 
-    def __init__(self, pattern: AnyStr) -> None:
+    One that starts with `(*UTF)` must be given valid UTF-8, as from `join_lines`.
+    """
+
+    def __init__(self, pattern: bytes) -> None:
         compiled = pcre2.compile(pattern, pcre2.ASCII | pcre2.MULTILINE, jit=False)
         # Where no machine code may be made, as under MemoryDenyWriteExecute, it is only slower.
         with suppress(pcre2.LibraryError):
             compiled.jit_compile()
         self._code = compiled._pcre2_code
 
-    def replace(self, template: AnyStr, text: AnyStr) -> AnyStr:
-        result: AnyStr = substitute(self._code, template, text, 0, _REPLACE)[0]
+    def replace(self, template: bytes, lines: bytes) -> bytes:
+        result: bytes = substitute(self._code, template, lines, 0, _REPLACE)[0]
         return result
 
-    def collect(self, template: AnyStr, text: AnyStr) -> AnyStr:
+    def collect(self, template: bytes, lines: bytes) -> bytes:
         """The template, filled in for each match, without the text between the matches."""
-        result: AnyStr = substitute(self._code, template, text, 0, _COLLECT)[0]
+        result: bytes = substitute(self._code, template, lines, 0, _COLLECT)[0]
         return result
 
 
-def within_line(pattern: str) -> BulkPattern[str]:
+def within_line(pattern: str) -> BulkPattern:
     """Compiles a pattern that was written for one line, so that it cannot run into the next."""
-    return BulkPattern("(*LF)" + pattern.replace("[^", r"[^\n"))
+    return BulkPattern(("(*UTF)(*LF)" + pattern.replace("[^", r"[^\n")).encode())
 
 
-def split_lines(text: str | bytes, errors: str = "strict") -> list[str]:
-    """Of a text that starts and ends with a newline. `str.split` would step through each line."""
-    lines = stringzilla.Str(text).split_iter("\n")
+def join_lines(texts: list[str]) -> bytes:
+    """Each line behind a newline, with one more at the end."""
+    if all(map(str.isascii, texts)):
+        joined = "\n".join(["", *texts, ""]).encode()
+    else:  # one wide character would widen the whole text
+        joined = b"\n".join([b"", *map(str.encode, texts), b""])
+    if stringzilla.count(joined, "\n") == len(texts) + 1:
+        return joined
+    # A sender's or Docker's record may hold newlines, which are then white space like any other.
+    return join_lines([text.replace("\n", "\r") for text in texts])
+
+
+def split_lines(joined: bytes, errors: str = "strict") -> list[str]:
+    """The reverse of `join_lines`. `str.split` would step through each line."""
+    lines = stringzilla.Str(joined).split_iter("\n")
     return list(map(stringzilla.Str.decode, lines, repeat("utf-8"), repeat(errors)))[1:-1]

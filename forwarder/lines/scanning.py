@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import stringzilla
 
-from forwarder.lines.bulk import split_lines, within_line
+from forwarder.lines.bulk import join_lines, split_lines, within_line
 from forwarder.lines.launchers import PREFIX, describe
 from forwarder.lines.markers import marker_pattern, severity_of_word
 from forwarder.lines.progress import BAR_SIGNS
@@ -59,30 +59,22 @@ _CLUES = within_line(rf"\n(?!\z)(?:{_OBJECT}(*:{{)|{_START}(?:{marker_pattern('(
 
 def scan(texts: list[str], is_prefix: Callable[[str, str], bool]) -> Scan:
     """`is_prefix` has the last word on a bare number, given that and its line."""
-    joined = _joined(texts)
+    joined = join_lines(texts)
     prefixes, saids = [""] * len(texts), texts
-    if _ANY_PREFIX.collect("+", joined):
-        prefixes = _PREFIXES.collect("$1\n", joined).split("\n")[:-1]
+    if _ANY_PREFIX.collect(b"+", joined):
+        prefixes = _PREFIXES.collect(b"$1\n", joined).decode().split("\n")[:-1]
         if any(describe(prefix).is_label for prefix in set(prefixes)):
             found = zip(prefixes, texts, strict=True)
             prefixes = [prefix if is_prefix(prefix, text) else "" for prefix, text in found]
-        joined = _joined(saids := list(map(str.removeprefix, texts, prefixes)))
+        joined = join_lines(saids := list(map(str.removeprefix, texts, prefixes)))
     bodies = saids
-    if "\x1b" in joined:
-        bodies = split_lines(joined := _COLOURS.replace("", joined))
-    answers = _CLUES.collect("$*MARK$1\n", joined).split("\n")[:-1]
+    if b"\x1b" in joined:
+        bodies = split_lines(joined := _COLOURS.replace(b"", joined))
+    answers = _CLUES.collect(b"$*MARK$1\n", joined).decode().split("\n")[:-1]
     clues = {answer: _clue(answer) for answer in set(answers)}
     has_unmarked = not clues.keys().isdisjoint("-+^")
     signs = _signs_in(joined, has_unmarked and len(texts) > _FEW_LINES)
     return Scan(prefixes, saids, bodies, list(map(clues.__getitem__, answers)), signs)
-
-
-def _joined(texts: list[str]) -> str:
-    joined = "\n".join(["", *texts, ""])
-    if stringzilla.count(joined, "\n") == len(texts) + 1:
-        return joined
-    # A sender's or Docker's record may hold newlines, which are then white space like any other.
-    return "\n".join(["", *[text.replace("\n", "\r") for text in texts], ""])
 
 
 def _clue(answer: str) -> Clue:
@@ -90,9 +82,9 @@ def _clue(answer: str) -> Clue:
     return severity_of_word(word) if word else None, start in "^{", start == "{", start != "-"
 
 
-def _signs_in(joined: str, spares_searches: bool) -> Signs:
+def _signs_in(joined: bytes, spares_searches: bool) -> Signs:
     """Only unmarked lines are searched for traces and bars, so it takes several to gain by this."""
     has = stringzilla.Str(joined).__contains__
     traces = tuple(filter(has, SIGNS)) if spares_searches else SIGNS
     bars = tuple(filter(has, BAR_SIGNS)) if spares_searches else BAR_SIGNS
-    return Signs(traces, tuple(filter(has, ENDINGS)), bars, "\r" in joined)
+    return Signs(traces, tuple(filter(has, ENDINGS)), bars, b"\r" in joined)

@@ -25,7 +25,7 @@ def break_on_poison(monkeypatch, owner, name):
     rule = getattr(owner, name)
 
     def broken(*arguments, **keywords):
-        if any("poison" in argument for argument in arguments if isinstance(argument, str)):
+        if any("poison" in str(each) for each in arguments if isinstance(each, str | bytes)):
             raise ZeroDivisionError("a bug")
         return rule(*arguments, **keywords)
 
