@@ -15,6 +15,7 @@ from forwarder.sinks.cloud_logging.config import CloudLoggingConfig
 if TYPE_CHECKING:
     import grpc
 
+_SERVICE = "logging.googleapis.com"
 _METHOD = "/google.logging.v2.LoggingServiceV2/WriteLogEntries"
 _SCOPES = ["https://www.googleapis.com/auth/logging.write"]
 _OPTIONS = [
@@ -101,15 +102,12 @@ class Connection:
         target = str(self._config.endpoint)
         if self._config.insecure:
             return grpc.insecure_channel(target, _OPTIONS)
-        from google.cloud.logging_v2.services.logging_service_v2.transports import (
-            LoggingServiceV2GrpcTransport,
-        )
+        # Google's client builds the same channel, but importing it takes 17 MiB.
+        from google.auth.transport.grpc import AuthMetadataPlugin
+        from google.auth.transport.requests import Request
 
-        channel: grpc.Channel = LoggingServiceV2GrpcTransport.create_channel(
-            target,
-            credentials=self._credentials,
-            scopes=_SCOPES,
-            ssl_credentials=grpc.ssl_channel_credentials(),
-            options=_OPTIONS,
+        plugin = AuthMetadataPlugin(self._credentials, Request(), default_host=_SERVICE)  # type: ignore[no-untyped-call]
+        credentials = grpc.composite_channel_credentials(
+            grpc.ssl_channel_credentials(), grpc.metadata_call_credentials(plugin)
         )
-        return channel
+        return grpc.secure_channel(target, credentials, _OPTIONS)
