@@ -3,7 +3,9 @@
 Writing fields is for the paths where building message objects would cost too much.
 """
 
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 _UINT64 = 2**64 - 1
@@ -56,6 +58,41 @@ def varint(value: int) -> bytes:
 
 
 _VARINTS = Memo(varint)
+
+
+class Lanes:
+    """Unsigned numbers side by side in one large integer, `bits`, with 64 bits for each.
+
+    One shift, mask or sum then works on them all, at a tenth of the cost of a loop.
+    """
+
+    def __init__(self, numbers: Sequence[int]) -> None:
+        self._count = len(numbers)
+        self.bits = int.from_bytes(struct.pack(f"<{self._count}Q", *numbers), "little")
+        self._ones = int.from_bytes((1).to_bytes(8, "little") * self._count, "little")
+
+    def each(self, number: int) -> int:
+        """That number in every lane."""
+        return self._ones * number
+
+    def split(self, bits: int, size: int = 8) -> Iterator[bytes]:
+        """The low `size` bytes of each lane of `bits`, lowest first."""
+        data = bits.to_bytes(8 * self._count, "little")
+        return chain.from_iterable(struct.iter_unpack(f"{size}s{8 - size}x", data))
+
+    def varints(self, bits: int, size: int) -> Iterator[bytes]:
+        """Each lane as a varint of exactly `size` bytes, at most 8. Protobuf allows the padding."""
+        spread, mask = self.each(int.from_bytes(b"\x80" * (size - 1))), self.each(0x7F)
+        for index in range(size):
+            spread |= (bits & mask << 7 * index) << index
+        return self.split(spread, size)
+
+
+def framed(starts: Memo, messages: list[bytes]) -> bytes:
+    """A repeated field. `starts` gives the tag and length that precede each size."""
+    parts = messages * 2
+    parts[::2], parts[1::2] = map(starts.__getitem__, map(len, messages)), messages
+    return b"".join(parts)
 
 
 def field_start(number: int, size: int) -> bytes:

@@ -10,13 +10,16 @@ A `depth` counts the objects and lists that hold the values being written.
 
 import struct
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import accumulate, chain, pairwise, repeat
+from operator import add
 from typing import Any, NamedTuple
 
 import orjson
 
 from forwarder.protobuf_fields import (
+    Lanes,
     Memo,
     bytes_field,
     field_start,
@@ -28,9 +31,11 @@ from forwarder.protobuf_fields import (
 MAX_DEPTH = 20  # each level is three messages, and protobuf parsers stop at 100
 _MAX_EXACT_DOUBLE = 2**53
 _MIN_ROWS = 8  # for fewer, setting up a column costs more than it saves
-_MAX_CACHED_KEY = 128
+_MAX_CACHED_KEY, _MAX_CACHED_STARTS = 128, 8192
+_MAX_COMMON_INTEGER = 4096  # those up to it come again and again, so their bytes are cached
 _pack_double = struct.Struct("<Bd").pack
 _join = b"".join
+_Column = tuple[Iterable[bytes], Iterable[bytes]]  # what precedes each value, and its bytes
 
 
 class ValueFields(NamedTuple):
@@ -48,22 +53,32 @@ class ValueFields(NamedTuple):
 class JsonEncoder:
     def __init__(self, fields: ValueFields) -> None:
         self._fields = fields
-        self._starts = Memo(_value_start, 8192)
+        self._starts: dict[tuple[str | None, int, int], bytes] = {}
         self._double_tag = fields.double << 3 | 1
         self._integer_tag = varint((fields.integer or 0) << 3)
-        self._integers = Memo(self._integer, 8192)
-        self._null = integer_field(fields.null, 0) if fields.null else b""
+        constants = {each: integer_field(fields.boolean, each) for each in (False, True)} | {
+            None: integer_field(fields.null, 0) if fields.null else b""
+        }
+        # Each is a C function, so that a common value costs no Python call.
+        self._scalars: dict[type, Callable[[Any], bytes]] = {
+            float: partial(_pack_double, self._double_tag),
+            int: Memo(self._integer, 2 * _MAX_COMMON_INTEGER).__getitem__,
+            bool: constants.__getitem__,
+            type(None): constants.__getitem__,
+        }
 
     def payloads(
         self, payloads: list[Any], text_starts: Memo, object_starts: Memo
     ) -> tuple[list[bytes], list[bytes]]:
         """Encodes texts and objects as two columns: the starts, found by size, and the bytes."""
-        objects = [payload for payload in payloads if type(payload) is dict]
-        if len(objects) in (0, len(payloads)):
-            data = self.objects(objects) if objects else list(map(str.encode, payloads))
-            starts = object_starts if objects else text_starts
+        try:
+            data, starts = list(map(str.encode, payloads)), text_starts
+        except TypeError:
+            objects = [payload for payload in payloads if type(payload) is dict]
+            data, starts = self.objects(objects), object_starts
+        if len(data) == len(payloads):
             return list(map(starts.__getitem__, map(len, data))), data
-        encoded = iter(self.objects(objects))
+        encoded = iter(data)
         data = [each.encode() if type(each) is str else next(encoded) for each in payloads]
         return [
             (text_starts if type(payload) is str else object_starts)[len(each)]
@@ -71,46 +86,39 @@ class JsonEncoder:
         ], data
 
     def objects(self, objects: Sequence[dict[str, Any]], depth: int = 1) -> list[bytes]:
-        by_keys = defaultdict(list)
-        for index, keys in enumerate(map(tuple, objects)):
-            by_keys[keys].append(index)
-        encoded = [b""] * len(objects)
-        for keys, indexes in by_keys.items():
-            rows = list(map(objects.__getitem__, indexes))
-            if len(rows) < _MIN_ROWS or not keys:
-                written = [self.object(row, depth) for row in rows]
-            else:
-                cells = list(chain.from_iterable(map(dict.values, rows)))
-                columns: list[Iterable[bytes]] = []
-                for position, key in enumerate(keys):
-                    columns += self._column(key, cells[position :: len(keys)], depth)
-                written = list(map(_join, zip(*columns, strict=True)))
-            if len(by_keys) == 1:
-                return written
-            for index, data in zip(indexes, written, strict=True):
-                encoded[index] = data
-        return encoded
+        if len(objects) < _MIN_ROWS:
+            return [self.object(each, depth) for each in objects]
+        by_keys: defaultdict[tuple[str, ...], list[Any]] = defaultdict(list)
+        groups = list(map(by_keys.__getitem__, map(tuple, objects)))
+        if len(by_keys) == 1:
+            return self._rows(objects, depth)
+        for group, each in zip(groups, objects, strict=True):
+            group.append(each)
+        # A group's objects give way to their bytes, last first, for each to take its own in turn.
+        for group in by_keys.values():
+            group[::-1] = self._rows(group, depth)
+        return list(map(list.pop, groups))
 
     def object(self, members: dict[str, Any], depth: int = 1) -> bytes:
         parts: list[bytes] = []
+        starts, scalars, string = self._starts, self._scalars, self._fields.string
         for key, value in members.items():
-            if type(value) is str:
-                field, data = self._fields.string, value.encode()
+            if (kind := type(value)) is str:
+                field, data = string, value.encode()
+            elif kind in scalars:
+                field, data = 0, scalars[kind](value)
             else:
                 field, data = 0, self.value(value, depth)
-            parts += self._start(key, field, len(data)), data
+            parts.append(starts.get((key, field, len(data))) or self._start(key, field, len(data)))
+            parts.append(data)
         return _join(parts)
 
     def value(self, value: Any, depth: int) -> bytes:
         kind, fields = type(value), self._fields
-        if kind is float:
-            return _pack_double(self._double_tag, value)
-        if kind is int:
-            return bytes(self._integers[value])
-        if kind is bool:
-            return integer_field(fields.boolean, value)
-        if value is None:
-            return self._null
+        if kind in self._scalars:
+            return self._scalars[kind](value)
+        if kind is str:
+            return text_field(fields.string, value)
         if kind is dict and depth < MAX_DEPTH:
             return bytes_field(fields.object, self.object(value, depth + 1))
         if kind is list and depth < MAX_DEPTH:
@@ -125,43 +133,70 @@ class JsonEncoder:
             return _pack_double(self._double_tag, value)
         return text_field(self._fields.string, str(value))
 
-    def _column(self, key: str | None, values: list[Any], depth: int) -> list[Iterable[bytes]]:
-        """Encodes one key's values as two columns to be joined: the starts, and the bytes."""
+    def _rows(self, rows: Sequence[dict[str, Any]], depth: int) -> list[bytes]:
+        """Encodes objects that have the same keys, in the same order."""
+        if len(rows) < _MIN_ROWS or not rows[0]:
+            return [self.object(row, depth) for row in rows]
+        columns: list[Iterable[bytes]] = []
+        for key, values in zip(rows[0], zip(*map(dict.values, rows), strict=True), strict=True):
+            columns += self._column(key, values, depth)
+        return list(map(_join, zip(*columns, strict=True)))
+
+    def _column(self, key: str | None, values: Sequence[Any], depth: int) -> _Column:
+        """Encodes one key's values. With no key, they are the items of lists."""
         fields = self._fields
-        try:
+        types = set(map(type, values))
+        kind = types.pop() if len(types) == 1 else None
+        if kind is str:
             field, data = fields.string, list(map(str.encode, values))
-        except TypeError:
-            types = set(map(type, values))
-            if types == {float}:
-                field, data = 0, list(map(_pack_double, repeat(self._double_tag), values))
-            elif types == {int}:
-                field, data = 0, list(map(self._integers.__getitem__, values))
-            elif types == {dict} and depth < MAX_DEPTH:
-                field, data = fields.object, self.objects(values, depth + 1)
-            elif types == {list} and depth < MAX_DEPTH:
-                columns = self._column(None, list(chain.from_iterable(values)), depth + 1)
-                parts = list(chain.from_iterable(zip(*columns, strict=True)))
-                bounds = accumulate((len(columns) * len(value) for value in values), initial=0)
-                field, data = fields.list, [_join(parts[a:b]) for a, b in pairwise(bounds)]
-            else:
-                field, data = 0, [self.value(value, depth) for value in values]
+        elif kind in (int, float) and (column := self._numbers(key, values)):
+            return column
+        elif kind in self._scalars:
+            field, data = 0, list(map(self._scalars[kind], values))
+        elif kind is dict and depth < MAX_DEPTH:
+            field, data = fields.object, self.objects(values, depth + 1)
+        elif kind is list and depth < MAX_DEPTH:
+            field, data = fields.list, self._lists(values, depth + 1)
+        else:
+            field, data = 0, [self.value(value, depth) for value in values]
         sizes = list(map(len, data))
         by_size = {size: self._start(key, field, size) for size in set(sizes)}
-        return [map(by_size.__getitem__, sizes), data]
+        return map(by_size.__getitem__, sizes), data
+
+    def _numbers(self, key: str | None, values: Sequence[Any]) -> _Column | None:
+        """Gives numbers of one type the same size, and so the same start, if that can be done."""
+        if type(values[0]) is int:
+            top = max(values)
+            if not _MAX_COMMON_INTEGER < top <= _MAX_EXACT_DOUBLE or min(values) < 0:
+                return None
+            if self._fields.integer:
+                lanes, size = Lanes(values), len(varint(top))
+                start = self._start(key, 0, 1 + size) + self._integer_tag
+                return repeat(start, len(values)), lanes.varints(lanes.bits, size)
+        doubles = map(_pack_double, repeat(self._double_tag), values)
+        return repeat(self._start(key, 0, 9), len(values)), doubles
+
+    def _lists(self, lists: Sequence[list[Any]], depth: int) -> list[bytes]:
+        items = list(map(add, *self._column(None, list(chain.from_iterable(lists)), depth)))
+        bounds = accumulate(map(len, lists), initial=0)
+        return [_join(items[start:stop]) for start, stop in pairwise(bounds)]
 
     def _start(self, key: str | None, field: int, size: int) -> bytes:
-        if key and len(key) > _MAX_CACHED_KEY:
-            return _value_start((key, field, size))
-        start: bytes = self._starts[key, field, size]
+        if start := self._starts.get((key, field, size)):
+            return start
+        start = _value_start(key, field, size)
+        if len(key or "") <= _MAX_CACHED_KEY:
+            if len(self._starts) >= _MAX_CACHED_STARTS:
+                self._starts.clear()
+            self._starts[key, field, size] = start
         return start
 
 
-def _value_start(of: tuple[str | None, int, int]) -> bytes:
+def _value_start(key: str | None, field: int, size: int) -> bytes:
     """What precedes `size` bytes in one field of a value, or a whole value if `field` is 0.
 
     With a key that makes a member of an object, and with none an item of a list.
     """
-    key, field, size = of
     start = field_start(field, size) if field else b""
     if key is not None:
         start = text_field(1, key) + field_start(2, len(start) + size) + start

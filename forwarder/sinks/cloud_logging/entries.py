@@ -4,20 +4,22 @@ Protobuf takes a message's fields in any order, so an entry is its columns' byte
 """
 
 import socket
-import struct
 import time
 from collections.abc import Iterator
+from itertools import repeat
+from operator import add
 from typing import NamedTuple
 
 import orjson
 
 from forwarder.lines.severity import ALARMING
 from forwarder.model import SEVERITIES, LogBatch, Origin, Payload, Severity
-from forwarder.model.columns import Columns, read_columns, read_ranks
+from forwarder.model.columns import Columns, in_parts, read_columns
 from forwarder.model.logs import MOVED, from_stamp, to_stamp
 from forwarder.model.times import SECOND
 from forwarder.plugin import Context
 from forwarder.protobuf_fields import (
+    Lanes,
     Memo,
     bytes_field,
     field_start,
@@ -50,8 +52,7 @@ _TIMESTAMP, _SEVERITY, _LABELS, _LOG_NAME, _SPLIT = 9, 10, 11, 12, 35
 _TEXT_STARTS = Memo(lambda size: field_start(_TEXT_PAYLOAD, size))
 _JSON_STARTS = Memo(lambda size: field_start(_JSON_PAYLOAD, size))
 _RANK_LABELS = Memo(lambda rank: b"" if rank is None else pairs_field(_LABELS, {"rank": str(rank)}))
-_NANOS_SIZE = 6  # a tag, and a varint of five bytes
-_pack_nanos = struct.Struct(f"{_NANOS_SIZE}B").pack
+_NANOS_TAG, _NANOS_SIZE = b"\x10", 5
 
 
 class Entries(NamedTuple):
@@ -73,10 +74,10 @@ class EntryEncoder:
         self._containers = Memo(self._container, 256)
 
     def encode(self, batch: LogBatch) -> Entries:
-        origin, columns, ranks = batch.origin, read_columns(batch), read_ranks(batch)
+        origin = batch.origin
         if origin.pod:
-            resource = self._containers[orjson.dumps(origin.kubernetes), self._node_name]
-            return self._encode_records(columns, ranks, batch.first, resource, None, origin)
+            return self._encode_pods(batch)
+        columns = read_columns(batch)
         node = resources.node_resource(self._metadata, origin, self._node_name)
         senders = [
             self._take_sender(payload, flags)
@@ -84,14 +85,13 @@ class EntryEncoder:
         ]
         log_id = origin.tag or origin.source
         if not any(senders):
-            return self._encode_records(columns, ranks, batch.first, node, log_id, origin)
+            return self._encode_records(columns, batch.first, node, log_id, origin)
         encoded: list[bytes] = []
         records: list[int] = []
         for index, sender in enumerate(senders):
             resource = sender or node
             pieces = self._encode_records(
                 columns.row(index),
-                [ranks[index]],
                 batch.first + index,
                 resource,
                 None if sender else log_id,
@@ -105,9 +105,23 @@ class EntryEncoder:
         """An entry for a dry run."""
         origin = Origin(source=self._context.name)
         resource = resources.node_resource(self._metadata, origin, self._node_name)
-        record = Columns([to_stamp(time.time_ns())], ["DEFAULT"], [None], ["forwarder check"])
-        entries = self._encode_records(record, [None], 0, resource, "stdout", origin)
+        record = Columns(
+            [to_stamp(time.time_ns())], ["DEFAULT"], [None], ["forwarder check"], [None]
+        )
+        entries = self._encode_records(record, 0, resource, "stdout", origin)
         return entries.encoded[0] + resource.for_entry
+
+    def _encode_pods(self, batch: LogBatch) -> Entries:
+        resource = self._containers[orjson.dumps(batch.origin.kubernetes), self._node_name]
+        encoded: list[bytes] = []
+        records: list[int] = []
+        for part in in_parts(batch):
+            entries = self._encode_records(
+                read_columns(part), part.first, resource, None, part.origin
+            )
+            encoded += entries.encoded
+            records += map(add, entries.records, repeat(part.first - batch.first))
+        return Entries(encoded, records, resource)
 
     def _take_sender(self, payload: Payload, flags: int) -> Resource | None:
         """The container that a trusted Forward sender names. Any other's key was moved aside."""
@@ -137,23 +151,23 @@ class EntryEncoder:
     def _encode_records(
         self,
         columns: Columns,
-        ranks: list[int | None],
         first: int,
         resource: Resource,
         log_id: str | None,
         origin: Origin,
     ) -> Entries:
         """Encodes records that share a resource. Without `log_id`, each stream is a log."""
-        stamps, severities, streams, payloads = columns
+        stamps, severities, streams, payloads, ranks = columns
         fields = [self._id_field_format % number for number in range(first, first + len(stamps))]
         if ranks.count(None) < len(ranks) and len(resource.labels) < resources.MAX_LABELS:
             fields = [each + _RANK_LABELS[rank] for each, rank in zip(fields, ranks, strict=True)]
         objects = [payload for payload in payloads if type(payload) is dict]
-        own_ids = self._lift(columns, special_keys_in(objects), fields, resource, origin)
+        keys = special_keys_in(objects)
+        own_ids = self._lift(columns, keys, fields, resource, origin) if keys else {}
         starts, data = STRUCT.payloads(payloads, _TEXT_STARTS, _JSON_STARTS)
-        names = Memo(lambda key: self._log_and_severity[log_id or key[0] or origin.source, key[1]])
-        heads = map(names.__getitem__, zip(streams, severities, strict=True))
-        rows = zip(heads, map(_timestamp_field, stamps), fields, starts, data, strict=True)
+        logs = [log_id or stream or origin.source for stream in streams]
+        heads = map(self._log_and_severity.__getitem__, zip(logs, severities, strict=True))
+        rows = zip(heads, *_timestamp_fields(stamps), fields, starts, data, strict=True)
         whole = list(map(b"".join, rows))
         room = MAX_ENTRY_SIZE - len(resource.for_entry)
         if max(map(len, whole), default=0) <= room:
@@ -183,8 +197,8 @@ class EntryEncoder:
             not keys.isdisjoint(group) for group in (TIME_KEYS, SEVERITY_KEYS, FIELD_KEYS)
         )
         own_ids, now_ns = {}, time.time_ns()
-        stamps, severities, _, payloads = columns
-        for index, payload in enumerate(payloads if keys else ()):
+        stamps, severities, _, payloads, _ = columns
+        for index, payload in enumerate(payloads):
             if isinstance(payload, str) or keys.isdisjoint(payload):
                 continue
             read_ns = from_stamp(stamps[index])
@@ -213,20 +227,18 @@ class EntryEncoder:
 
 
 def _timestamp_start(seconds: int) -> bytes:
-    field = integer_field(1, seconds)
-    return field_start(_TIMESTAMP, len(field) + _NANOS_SIZE) + field
+    start = integer_field(1, seconds) + _NANOS_TAG
+    return field_start(_TIMESTAMP, len(start) + _NANOS_SIZE) + start
 
 
 _TIMESTAMP_STARTS = Memo(_timestamp_start, 256)
 
 
-def _timestamp_field(stamp: int) -> bytes:
-    """Protobuf allows a padded varint, so the nanoseconds always take five bytes."""
-    start: bytes = _TIMESTAMP_STARTS[stamp >> 32]
-    n = stamp & 0x3FFFFFFF
-    return start + _pack_nanos(
-        0x10, n & 127 | 128, n >> 7 & 127 | 128, n >> 14 & 127 | 128, n >> 21 & 127 | 128, n >> 28
-    )
+def _timestamp_fields(stamps: list[int]) -> tuple[list[bytes], Iterator[bytes]]:
+    """Two columns to be joined: all that precedes the nanoseconds, and those."""
+    lanes = Lanes(stamps)
+    nanos = lanes.varints(lanes.bits & lanes.each(0x3FFFFFFF), _NANOS_SIZE)
+    return [_TIMESTAMP_STARTS[stamp >> 32] for stamp in stamps], nanos
 
 
 def _split_entry(

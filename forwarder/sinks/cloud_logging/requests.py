@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
-from forwarder.protobuf_fields import Memo, field_start, integer_field
+from forwarder.protobuf_fields import Memo, field_start, framed, integer_field
 from forwarder.sinks.cloud_logging.entries import Entries
 
 REQUEST_SIZE = 1 << 20  # far under the 10 MB limit, so that a window is several requests
@@ -21,10 +21,7 @@ class Request:
         self.members: list[tuple[int, Sequence[int]]] = []  # a batch, and each entry's record
 
     def add(self, batch: int, entries: list[bytes], records: Sequence[int]) -> None:
-        framed = entries * 2
-        framed[::2] = map(_ENTRY_STARTS.__getitem__, map(len, entries))
-        framed[1::2] = entries
-        self._parts.append(b"".join(framed))
+        self._parts.append(framed(_ENTRY_STARTS, entries))
         self.size += len(self._parts[-1])
         self.count += len(entries)
         self.members.append((batch, records))

@@ -121,11 +121,12 @@ _LIFTERS: dict[str, tuple[int, Lifter]] = {
 TIME_KEYS = frozenset(("timestamp", "timestampSeconds", "timeNanos", "time"))
 SEVERITY_KEYS = frozenset(("severity", _PREFIX + "severity"))
 FIELD_KEYS = frozenset((*_LIFTERS, _INSERT_ID, _LABELS, _TRACE, *_STACK_KEYS))
+_SPECIAL_KEYS = TIME_KEYS | SEVERITY_KEYS | FIELD_KEYS
 
 
 def special_keys_in(payloads: list[dict[str, Any]]) -> set[str]:
     """Those that may have something to lift, in any of the payloads."""
-    keys = set().union(*payloads) & (TIME_KEYS | SEVERITY_KEYS | FIELD_KEYS)
+    keys = set().union(*payloads) & _SPECIAL_KEYS
     if "timestamp" in keys and dict not in {type(each.get("timestamp")) for each in payloads}:
         keys.remove("timestamp")  # common as text, which neither of Google's agents lifts
     return keys

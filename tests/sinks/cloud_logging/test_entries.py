@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from forwarder.lines.metrics.request import MetricRequest
 from forwarder.lines.records import RecordDecoder
 from forwarder.model import Origin
-from forwarder.model.columns import read_columns
+from forwarder.model.columns import in_parts, read_columns
 from forwarder.model.logs import from_stamp
 from forwarder.protobuf_json import STRUCT
 from forwarder.sinks.cloud_logging.splitting import split_payload
@@ -98,8 +98,34 @@ def test_every_nanosecond_bit_arrives(deliver, service):
 @pytest.mark.parametrize("origin", [pod_origin(), Origin(source="notes")])
 def test_columns_hold_what_the_batch_gives_row_by_row(payloads, origin):
     batch = log_batch(payloads, origin)
-    stamps, *others = read_columns(batch)
+    stamps, *others, _ = read_columns(batch)
     assert list(zip(map(from_stamp, stamps), *others, strict=True)) == batch.payloads()
+
+
+@pytest.mark.parametrize(
+    "payloads",
+    [
+        ["text", {"kubernetes": float("nan")}, {"n": 1}] * 333,
+        ["x" * 200_000, *["short"] * 900],
+        [*["short"] * 900, "x" * 200_000],
+        ["many"] * 33_000,
+    ],
+    ids=["mixed", "long first", "long last", "array of 32 bits"],
+)
+def test_the_parts_of_a_batch_hold_its_records_and_their_numbers(payloads):
+    batch = log_batch(payloads)
+    batch.first = 7
+    parts = list(in_parts(batch))
+    assert (len(parts) > 1) == (len(payloads[-1]) < 200_000)
+    assert [record for part in parts for record in part.payloads()] == batch.payloads()
+    numbers = [part.first + index for part in parts for index in range(len(part))]
+    assert numbers == list(range(7, 7 + len(payloads)))
+
+
+@pytest.mark.parametrize("others", [[], [{"a": 1}], [{"severity": "odd"}]])
+def test_only_text_records_have_a_rank_column(others):
+    batch = log_batch(["[rank2]: hi", "hi", *(each | {"rank": 3} for each in others)])
+    assert read_columns(batch).ranks == [2, None] + [None] * len(others)
 
 
 @pytest.mark.parametrize("count", [1, 300], ids=["shared request", "own request"])

@@ -64,6 +64,15 @@ def test_a_partial_error_sets_aside_only_the_named_entries(deliver, service, set
     assert len(service.written) == len(service.entries()) == 5
 
 
+def test_a_named_entry_is_found_late_in_a_large_batch_after_a_split_one(
+    deliver, service, set_aside
+):
+    service.refuse = lambda entry: "no" if entry.text_payload == "bad" else None
+    assert deliver(log_batch([*["good"] * 900, "x" * 300_000, *["good"] * 900, "bad"])) is None
+    assert [line["record"]["message"] for line in set_aside()] == ["bad"]
+    assert len(service.written) == len(service.entries()) == 1802
+
+
 def test_an_unexplained_refusal_is_narrowed_to_its_record(deliver, service, set_aside):
     service.names_entries = False
     service.refuse = lambda entry: "no" if entry.text_payload == "line 77" else None

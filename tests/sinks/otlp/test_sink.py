@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from forwarder.config.convert import Converter
 from forwarder.journal.delivery import Delivery
 from forwarder.model import LogBatch, MetricBatch, Origin, Sample
-from forwarder.model.logs import TEXT, to_stamp
+from forwarder.model.logs import POD_PLACEHOLDER, TEXT, to_stamp
 from forwarder.plugin import Retry, Secret
 from forwarder.sinks.otlp import OtlpSink
 from forwarder.sinks.otlp.config import OtlpConfig
@@ -108,6 +108,36 @@ def test_a_files_path_a_rank_and_trace_ids_become_fields(server, make_sink):
     assert (text["resource"]["service.name"], text["resource"]["host.name"]) == ("notes", "node-1")
     assert (traced["traceId"], traced["spanId"]) == ("/" * 21 + "w==", "AAAAAAAAAAE=")
     assert "traceId" not in untraced
+
+
+@only_http
+def test_a_column_of_integers_of_any_sizes_stays_exact(server, make_sink):
+    tops = [
+        2**bits + step for bits in (12, 14, 21, 28, 35, 42, 49, 53, 56, 62) for step in (-1, 0, 1)
+    ]
+    payloads = [{str(top): n} for top in tops for n in (top, 0, 1, 127, 128, top // 3, 5, top)]
+    payloads += [{"signed": n} for n in (2**20, -1) * 4]
+    make_sink().send(log_batch(payloads))
+    assert [record["body"] for record in server.records()] == payloads
+
+
+@only_http
+def test_a_large_batch_keeps_its_order_and_its_times(server, make_sink):
+    times = [10**9, 2**32 * 10**9 - 1, *range(TIME_NS - 500, TIME_NS + 500)]
+    items = []
+    for n, at in enumerate(times):
+        items += to_stamp(at), {"n": n, "severity": "INFO", "kubernetes": POD_PLACEHOLDER}
+    make_sink().send(LogBatch.pack(pod_origin(), items, [0] * len(times)))
+    got = [(record["body"]["n"], int(record["timeUnixNano"])) for record in server.records()]
+    assert got == list(enumerate(times))
+
+
+@only_http
+def test_a_pods_new_labels_reach_its_resource(server, make_sink):
+    sink = make_sink()
+    for team in "ab":
+        sink.send(log_batch(["hi"], pod_origin(labels={"team": team})))
+    assert [record["resource"]["k8s.pod.label.team"] for record in server.records()] == ["a", "b"]
 
 
 @only_http
