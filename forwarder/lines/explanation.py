@@ -67,7 +67,7 @@ class ExplainingOutput(Output):
         elif self.extractor:
             record.notes.append("the line never got its end, so only its whole frames count")
         before = len(self.samples)
-        super().search(stamp, text, rank, payload, how, stream)
+        self._take_samples(stamp, text, rank, payload, how, stream)
         record.samples += self.samples[before:]
 
     def add_text(

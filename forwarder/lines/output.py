@@ -46,6 +46,7 @@ class Output:
         self._items: list[Any] = []  # stamp, record, stamp, record
         self._flags: list[int] = []
         self._packed: list[LogBatch] = []  # the records before those
+        self._searches: list[tuple[Any, ...]] = []
         self.samples: list[Sample] = []
         self.retarget(origin, request)
 
@@ -162,7 +163,23 @@ class Output:
         how: int = WHOLE,
         stream: str | None = None,
     ) -> None:
-        """Takes a line's samples. If the stream is a plain file's, its own time counts."""
+        """Queues a line for its samples. The rules run faster one line after another."""
+        if self.extractor:
+            payload = (
+                None if payload is None else payload.copy()
+            )  # without the envelope that it is about to get
+            self._searches.append((stamp, text, rank, payload, how, stream))
+
+    def _take_samples(
+        self,
+        stamp: int,
+        text: str,
+        rank: int | None,
+        payload: dict[str, Any] | None,
+        how: int,
+        stream: str | None,
+    ) -> None:
+        """If the stream is a plain file's, the line's own time counts."""
         if not (extractor := self.extractor):
             return
         try:
@@ -177,7 +194,8 @@ class Output:
                 time_ns = own_time(strip_colours(text[:200]) if payload is None else payload)
                 self.untimed += len(found) if time_ns is None else 0
             time_ns, provisional = time_ns or from_stamp(stamp), how == STALLED
-            self.samples += [Sample(time_ns, *triple, rank, provisional) for triple in found]
+            for name, value, step in found:
+                self.samples.append(Sample(time_ns, name, value, step, rank, provisional))
         except Exception as error:
             self.blame(error, "it gives no samples")
 
@@ -194,6 +212,9 @@ class Output:
         if self._packed:
             batches.append(LogBatch.joined(self.origin, self._packed))
             self._packed = []
+        for search in self._searches:
+            self._take_samples(*search)
+        self._searches.clear()
         if self.samples:
             batches.append(MetricBatch(self.origin, self.samples))
             self.samples = []

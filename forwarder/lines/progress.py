@@ -15,7 +15,11 @@ _LOOK_AT = 400  # characters of a frame
 
 
 def looks_like_bar(text: str) -> bool:
-    return _BAR.search(text, 0, _LOOK_AT) is not None
+    text = text[:_LOOK_AT]
+    for sign in BAR_SIGNS:  # finding none is much faster than finding no match
+        if sign in text:
+            return _BAR.search(text) is not None
+    return False
 
 
 def split_after_bar(frame: str) -> tuple[str, str]:

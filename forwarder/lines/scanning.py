@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import stringzilla
 
-from forwarder.lines.bulk import join_lines, split_lines, within_line
+from forwarder.lines.bulk import BulkPattern, join_lines, within_line
 from forwarder.lines.launchers import PREFIX, describe
 from forwarder.lines.markers import marker_pattern, severity_of_word
 from forwarder.lines.progress import BAR_SIGNS
@@ -39,8 +39,8 @@ class Scan(NamedTuple):
 
 _FEW_LINES = 3
 # Each line is behind a newline, and so is the end of the last.
-_PREFIXES = within_line(rf"\n(?!\z)({PREFIX})?+")
-_ANY_PREFIX = within_line(rf"\n(?={PREFIX})")
+_PREFIX_OR_NONE = within_line(rf"\n(?!\z)({PREFIX})?+")
+_PREFIX = within_line(rf"\n{PREFIX}")
 _COLOURS = within_line(ESCAPES)
 _OBJECT = r'[\ufeff \t\r]*+\{[ \t\r]*+["}]'
 _BLANK = r"[\h\x0b\f\r\x1c-\x1f\x85\u2028\u2029]*+$"  # as `str.isspace` sees it
@@ -61,20 +61,27 @@ def scan(texts: list[str], is_prefix: Callable[[str, str], bool]) -> Scan:
     """`is_prefix` has the last word on a bare number, given that and its line."""
     joined = join_lines(texts)
     prefixes, saids = [""] * len(texts), texts
-    if _ANY_PREFIX.collect(b"+", joined):
-        prefixes = _PREFIXES.collect(b"$1\n", joined).decode().split("\n")[:-1]
-        if any(describe(prefix).is_label for prefix in set(prefixes)):
-            found = zip(prefixes, texts, strict=True)
-            prefixes = [prefix if is_prefix(prefix, text) else "" for prefix, text in found]
-        joined = join_lines(saids := list(map(str.removeprefix, texts, prefixes)))
+    if _PREFIX.collect(b"+", joined):
+        prefixes = found = _answers(_PREFIX_OR_NONE, b"$1\n", joined)
+        if any(describe(prefix).is_label for prefix in set(found)):
+            pairs = zip(found, texts, strict=True)
+            prefixes = [prefix if is_prefix(prefix, text) else "" for prefix, text in pairs]
+        saids = list(map(str.removeprefix, texts, prefixes))
+        joined = _PREFIX.replace(b"\n", joined) if prefixes == found else join_lines(saids)
     bodies = saids
     if b"\x1b" in joined:
-        bodies = split_lines(joined := _COLOURS.replace(b"", joined))
-    answers = _CLUES.collect(b"$*MARK$1\n", joined).decode().split("\n")[:-1]
+        joined = _COLOURS.replace(b"", joined)
+        plain = zip(saids, stringzilla.Str(joined)[1:-1].split_iter("\n"), strict=True)
+        bodies = [str(body) if "\x1b" in said else said for said, body in plain]
+    answers = _answers(_CLUES, b"$*MARK$1\n", joined)
     clues = {answer: _clue(answer) for answer in set(answers)}
-    has_unmarked = not clues.keys().isdisjoint("-+^")
-    signs = _signs_in(joined, has_unmarked and len(texts) > _FEW_LINES)
+    spares_searches = len(texts) > _FEW_LINES and not clues.keys().isdisjoint("-+^")
+    signs = _signs_in(joined, spares_searches)
     return Scan(prefixes, saids, bodies, list(map(clues.__getitem__, answers)), signs)
+
+
+def _answers(pattern: BulkPattern, template: bytes, joined: bytes) -> list[str]:
+    return pattern.collect(template, joined).decode().split("\n")[:-1]
 
 
 def _clue(answer: str) -> Clue:

@@ -9,7 +9,7 @@ from forwarder.lines.failures.python import Rest
 from forwarder.lines.launchers import behind_prefix
 from forwarder.lines.markers import marked_severity
 from forwarder.lines.metrics.words import MEASURE
-from forwarder.lines.progress import BAR_SIGNS, looks_like_bar
+from forwarder.lines.progress import looks_like_bar
 from forwarder.text import strip_colours
 
 # As in `step=7`, XGBoost's `[7]` and `[7/100]`, but not a date in brackets.
@@ -54,7 +54,7 @@ def sign_in(text: str, names: Collection[str]) -> Literal["progress", "maybe"] |
     text = behind_prefix(strip_colours(text[-_LOOK_AT:]))
     if _NOT_THE_RUN.match(text):
         return None
-    if is_bar(text):
+    if looks_like_bar(text):
         return "maybe"
     step = _step_in(text)
     if not (step or _has_metric(text, names)):
@@ -66,10 +66,6 @@ def sign_in(text: str, names: Collection[str]) -> Literal["progress", "maybe"] |
     if step:  # behind which `best_acc=0.9` or `train-error:0.1` is one more metric
         text = text[: step.end()] + _NAMED_VALUE.sub("", text[step.end() :])
     return "maybe" if _FAREWELL.search(text) else "progress"
-
-
-def is_bar(text: str) -> bool:
-    return any(map(text.__contains__, BAR_SIGNS)) and looks_like_bar(text)
 
 
 def _step_in(text: str) -> re.Match[str] | None:
@@ -93,7 +89,7 @@ def may_follow_death(text: str) -> bool:
 def may_be_in_message(text: str, rest: Rest) -> bool:
     """Whether a line right after an exception can be more of its message."""
     text = behind_prefix(strip_colours(text[:_LOOK_AT]))
-    if marked_severity(text) or is_bar(text):
+    if marked_severity(text) or looks_like_bar(text):
         return False
     if rest == "wrapped" or _NOTE.match(text):
         return True

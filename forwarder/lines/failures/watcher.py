@@ -22,7 +22,6 @@ from forwarder.lines.failures.reading import bare_text, read_record, shortened
 from forwarder.lines.failures.records import Record, Records
 from forwarder.lines.failures.rules import ENDINGS, follows_another
 from forwarder.lines.failures.signs import (
-    is_bar,
     last_words_of,
     may_be_in_message,
     may_follow_death,
@@ -30,6 +29,7 @@ from forwarder.lines.failures.signs import (
 )
 from forwarder.lines.launchers import behind_prefix
 from forwarder.lines.markers import marked_severity
+from forwarder.lines.progress import looks_like_bar
 from forwarder.model import Batch, LogBatch, MetricBatch, TrialUpdate
 from forwarder.model.failure import Failure
 from forwarder.model.times import SECOND
@@ -252,7 +252,11 @@ class FailureWatcher:
         ):
             state.failures[:] = [each for each in state.failures if each.rule not in _ONLY_LAST]
         printed = [each for each in state.failures if each.role == "printed"]
-        if printed and record.text.strip() and ("100%" in record.text or not is_bar(record.text)):
+        if (
+            printed
+            and record.text.strip()
+            and ("100%" in record.text or not looks_like_bar(record.text))
+        ):
             for failure in printed:
                 failure.role = "logged"
         if all(
@@ -264,7 +268,7 @@ class FailureWatcher:
         if sign == "maybe" and state.failures:
             state.farewells += 1
             is_late = record.time_ns - state.failures[-1].time_ns > _AFTERMATH
-            return is_late or (state.farewells > _MAX_FAREWELLS and is_bar(record.text))
+            return is_late or (state.farewells > _MAX_FAREWELLS and looks_like_bar(record.text))
         return sign == "progress" and not self._was_buffered(record)
 
     def _was_buffered(self, record: Record) -> bool:

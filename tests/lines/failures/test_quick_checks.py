@@ -8,7 +8,7 @@ import pytest
 
 from forwarder.lines.failures import python, reading, rules, signs, torchrun
 from forwarder.lines.failures.patterns import folded, lazy
-from forwarder.lines.progress import looks_like_bar
+from forwarder.lines.progress import _BAR, looks_like_bar
 
 CASES = Path(__file__).parents[2] / "cases"
 TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1, in f\nOSError: gone'
@@ -56,7 +56,7 @@ def test_every_step_is_found(real_lines):
 
 
 def test_every_bar_is_found(real_lines):
-    assert all(map(signs.is_bar, filter(looks_like_bar, real_lines)))
+    assert all(looks_like_bar(line) for line in real_lines if _BAR.search(line, 0, 400))
 
 
 @pytest.mark.parametrize("others", [0, 1000])
