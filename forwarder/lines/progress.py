@@ -24,7 +24,7 @@ def looks_like_bar(text: str) -> bool:
 
 def split_after_bar(frame: str) -> tuple[str, str]:
     """tqdm ends no line, so whatever is printed next starts right behind it."""
-    end = _TQDM_END.search(frame, 0, 4 * _LOOK_AT)
+    end = frame.partition("]")[2] and _TQDM_END.search(frame, 0, 4 * _LOOK_AT)
     rest = frame[end.end() :] if end else ""
     return (frame[: -len(rest)], rest) if _is_visible(rest) else (frame, "")
 

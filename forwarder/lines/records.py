@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable
 from itertools import count, islice
 from typing import Any
 
+from msgspec.structs import astuple
+
 from forwarder.lines import traces
 from forwarder.lines.columns import NO_STREAM, STDERR, STDOUT, STREAM_KEYS, Lines, Odd
 from forwarder.lines.joining import Joiner, Verdict
@@ -150,7 +152,7 @@ class RecordDecoder(Joiner):
         output, holding, plain_writers = self.output, self._holding, self.writers.plain
         add_text, add_payload = output.add_text, output.add_payload
         defaults, has_users_rule = self._defaults, self._starts_record
-        trace_signs, endings, bar_signs, is_redrawn = scanned.signs
+        trace_signs, endings, bar_signs, is_redrawn = astuple(scanned.signs)
         for index, stamp, stream, text, search, prefix, said, body, clue in rows:
             try:
                 writer = self.writers.behind(stream, prefix) if prefix else plain_writers[stream]
@@ -303,11 +305,11 @@ def _without_odd(lines: Lines) -> list[str]:
 
 def _may_lead(index: int, scanned: Scan, streams: list[str]) -> bool:
     """A warning or an error is held, unless the next line is here and is no part of it."""
-    following, (prefixes, _, bodies, clues, signs) = index + 1, scanned
+    following, prefixes, bodies, signs = index + 1, scanned.prefixes, scanned.bodies, scanned.signs
     return (
         following == len(streams)
         or streams[following] != streams[index]
-        or clues[following][-1]
+        or scanned.clues[following][-1]
         or prefixes[following] != prefixes[index]
         or (signs.is_redrawn and "\r" in bodies[index] + bodies[following])
         or bodies[following].endswith(signs.endings)

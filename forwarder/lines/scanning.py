@@ -1,8 +1,9 @@
 """Runs the patterns that every line needs over a whole read at once."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import lru_cache
 
+import msgspec
 import stringzilla
 
 from forwarder.lines.bulk import BulkPattern, join_lines, within_line
@@ -18,8 +19,8 @@ from forwarder.text import ESCAPES
 Clue = tuple[Severity | None, bool, bool, bool]
 
 
-class Signs(NamedTuple):
-    """Those that some line of the read has. No line needs to be searched for the others."""
+class Signs(msgspec.Struct, gc=False):
+    """Those that some line of the read may have. No line needs to be searched for the others."""
 
     traces: tuple[str, ...]
     endings: tuple[str, ...]
@@ -27,7 +28,7 @@ class Signs(NamedTuple):
     is_redrawn: bool
 
 
-class Scan(NamedTuple):
+class Scan(msgspec.Struct, gc=False):
     """Columns, with one item for each line."""
 
     prefixes: list[str]  # a launcher's, or empty
@@ -38,6 +39,7 @@ class Scan(NamedTuple):
 
 
 _FEW_LINES = 3
+_UNMARKED = frozenset("-+^")
 # Each line is behind a newline, and so is the end of the last.
 _PREFIX_OR_NONE = within_line(rf"\n(?!\z)({PREFIX})?+")
 _PREFIX = within_line(rf"\n{PREFIX}")
@@ -74,24 +76,25 @@ def scan(texts: list[str], is_prefix: Callable[[str, str], bool]) -> Scan:
         plain = zip(saids, stringzilla.Str(joined)[1:-1].split_iter("\n"), strict=True)
         bodies = [str(body) if "\x1b" in said else said for said, body in plain]
     answers = _answers(_CLUES, b"$*MARK$1\n", joined)
-    clues = {answer: _clue(answer) for answer in set(answers)}
-    spares_searches = len(texts) > _FEW_LINES and not clues.keys().isdisjoint("-+^")
-    signs = _signs_in(joined, spares_searches)
-    return Scan(prefixes, saids, bodies, list(map(clues.__getitem__, answers)), signs)
+    return Scan(prefixes, saids, bodies, list(map(_clue, answers)), _signs_in(joined, answers))
 
 
 def _answers(pattern: BulkPattern, template: bytes, joined: bytes) -> list[str]:
     return pattern.collect(template, joined).decode().split("\n")[:-1]
 
 
+@lru_cache(maxsize=256)
 def _clue(answer: str) -> Clue:
     start, word = answer[0], answer[1:]
     return severity_of_word(word) if word else None, start in "^{", start == "{", start != "-"
 
 
-def _signs_in(joined: bytes, spares_searches: bool) -> Signs:
-    """Only unmarked lines are searched for traces and bars, so it takes several to gain by this."""
-    has = stringzilla.Str(joined).__contains__
-    traces = tuple(filter(has, SIGNS)) if spares_searches else SIGNS
-    bars = tuple(filter(has, BAR_SIGNS)) if spares_searches else BAR_SIGNS
-    return Signs(traces, tuple(filter(has, ENDINGS)), bars, b"\r" in joined)
+def _signs_in(joined: bytes, answers: list[str]) -> Signs:
+    """A search of the whole read is made only where it can spare several lines theirs."""
+    signs = Signs(SIGNS, ENDINGS, BAR_SIGNS, b"\r" in joined)
+    if len(answers) > _FEW_LINES:
+        has = stringzilla.Str(joined).__contains__
+        signs.endings = tuple(filter(has, ENDINGS))
+        if not _UNMARKED.isdisjoint(answers):
+            signs.traces, signs.bars = tuple(filter(has, SIGNS)), tuple(filter(has, BAR_SIGNS))
+    return signs
