@@ -4,7 +4,7 @@ import threading
 from collections.abc import Hashable
 
 BUDGET = 48 << 20
-LOGS_SHARE = 0.5  # so that logs give way before sinks do
+LOGS_SHARE = 1 / 3  # so that logs give way before sinks do
 
 
 class MemoryBudget:

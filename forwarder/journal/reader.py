@@ -11,7 +11,7 @@ from forwarder.model import Batch
 
 GapReason = Literal["journal_full", "journal_damaged"]
 _SEARCH_BLOCK = 1 << 12
-_READ_AHEAD = 1 << 20
+_READ_AHEAD = 64 << 10  # for small frames; a large one is read directly
 
 
 def gap_reason(journal: Journal, offset: int) -> GapReason:

@@ -29,7 +29,7 @@ from forwarder.journal.staging import Body, Staging, Unit, merged_changes
 from forwarder.model import Batch, Stream
 from forwarder.telemetry import Stats
 
-_COMMIT_AT_BYTES = 4 << 20
+_COMMIT_AT_BYTES = 2 << 20
 _RESERVE_SIZE = 16 << 20
 _RETRY_COMMIT_AFTER = 0.5
 _STUCK_AFTER = 15.0

@@ -13,15 +13,15 @@ from forwarder.lines.columns import NO_STREAM, STREAM_KEYS
 from forwarder.model.logs import to_stamp
 from forwarder.model.times import parse_time
 
-# Its groups are the time up to the second, the nanoseconds, and the zone with the stream and flag.
+# Its groups are the time up to the second, its fraction, and the zone with the stream and flag.
 _CRI_HEADER = (
-    rb"([0-9-]{10}T[0-9:]{8})\.?+([0-9]{0,9}+)[0-9]{0,22}+"
+    rb"([0-9-]{10}T[0-9:]{8})(?:(\.[0-9]{1,9}+)[0-9]{0,22}+)?+"
     rb"((?:Z|[+-][0-9]{2}:[0-9]{2}) std(?:out|err) [FP])(?::[^ \n]{0,99}+)?+(?: |(?=\n))"
 )
 _HEADER = BulkPattern(rb"(*LF)\n" + _CRI_HEADER)
 _HEADER_OR_NONE = BulkPattern(rb"(*LF)\n(?:" + _CRI_HEADER + rb"|(?!\z))")
 # As JSON, so that all are parsed in one call. `0.25e9` is the 250,000,000 nanoseconds of `.25`.
-_HEADER_AS_JSON = b'"$1$3",0.${2}0e9,'
+_HEADER_AS_JSON = b'"$1$3",0$2e9,'
 _decode_headers: Any = msgspec.json.Decoder(list[str | int], strict=False).decode
 _NO_HEADER = 0, NO_STREAM, True
 _DOCKER_START = '{"log":'

@@ -9,11 +9,13 @@ import stringzilla
 
 from forwarder.model.logs import (
     AMENDED_TEXT,
-    POD_PLACEHOLDER,
+    POD_RECORD_END,
     TEXT,
     LogBatch,
     Payload,
     Severity,
+    array_header,
+    header_size,
     to_stamp,
 )
 
@@ -34,9 +36,6 @@ _decode_texts: Any = msgspec.msgpack.Decoder(list[int | _Text]).decode
 _decode_ranks: Any = msgspec.msgpack.Decoder(list[int | _Ranked]).decode
 _NOTHING_MOVED = bytes((0, TEXT, AMENDED_TEXT))
 _PART_RECORDS = 300  # so few stay in a core's cache while they are unpacked and encoded
-_RECORD_END = msgspec.msgpack.encode("kubernetes") + msgspec.msgpack.encode(POD_PLACEHOLDER)
-_ARRAY_HEADER_SIZES = {0xDC: 3, 0xDD: 5}
-_ARRAY32 = b"\xdd"
 
 
 class Columns(NamedTuple):
@@ -53,16 +52,16 @@ class Columns(NamedTuple):
 def in_parts(batch: LogBatch) -> Iterator[LogBatch]:
     """Cuts a pod's large batch at the ends of records, which it finds without unpacking them."""
     data, parts = batch.data, len(batch) // _PART_RECORDS
-    is_cuttable = parts > 1 and data.endswith(_RECORD_END)
-    if not is_cuttable or stringzilla.count(data, _RECORD_END) != len(batch):
+    is_cuttable = parts > 1 and data.endswith(POD_RECORD_END)
+    if not is_cuttable or stringzilla.count(data, POD_RECORD_END) != len(batch):
         yield batch
         return
-    start, done = _ARRAY_HEADER_SIZES[data[0]], 0
+    start, done = header_size(data), 0
     while done < len(batch):
-        found = data.find(_RECORD_END, start + len(data) // parts)
-        items = data[start : found + len(_RECORD_END) if found >= 0 else None]
-        count = stringzilla.count(items, _RECORD_END)
-        array = _ARRAY32 + (2 * count).to_bytes(4) + items
+        found = data.find(POD_RECORD_END, start + len(data) // parts)
+        items = data[start : found + len(POD_RECORD_END) if found >= 0 else None]
+        count = stringzilla.count(items, POD_RECORD_END)
+        array = array_header(count) + items
         yield LogBatch(batch.origin, batch.flags[done : done + count], array, batch.first + done)
         start, done = start + len(items), done + count
 

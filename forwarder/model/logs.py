@@ -36,7 +36,7 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder().decode
 split_packed = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode  # `data`, into undecoded items
 _POD_KEY = _encode("kubernetes")
-_RECORD_END = _POD_KEY + _encode(POD_PLACEHOLDER)
+POD_RECORD_END = _POD_KEY + _encode(POD_PLACEHOLDER)
 _UINT64 = b"\xcf"
 _ENTRY_START = b"\x92\xd7\x00"  # a pair, whose first half is an EventTime
 _ARRAY16, _ARRAY32 = b"\xdc", b"\xdd"
@@ -53,8 +53,13 @@ def from_stamp(stamp: int) -> int:
     return (stamp >> 32) * _SECOND + (stamp & 0xFFFFFFFF)
 
 
-def _header_size(array: bytes) -> int:
+def header_size(array: bytes) -> int:
+    """How many bytes of a batch's `data` come before its first stamp."""
     return {_ARRAY16: 3, _ARRAY32: 5}.get(array[:1], 1)
+
+
+def array_header(records: int) -> bytes:
+    return _ARRAY32 + (2 * records).to_bytes(4)
 
 
 class LogBatch(msgspec.Struct):
@@ -78,8 +83,8 @@ class LogBatch(msgspec.Struct):
         if len(parts) == 1:
             return cls(origin, parts[0].flags, parts[0].data)
         flags = b"".join([part.flags for part in parts])
-        bodies = [memoryview(part.data)[_header_size(part.data) :] for part in parts]
-        return cls(origin, flags, b"".join([_ARRAY32 + (2 * len(flags)).to_bytes(4), *bodies]))
+        bodies = [memoryview(part.data)[header_size(part.data) :] for part in parts]
+        return cls(origin, flags, b"".join([array_header(len(flags)), *bodies]))
 
     def __len__(self) -> int:
         return len(self.flags)
@@ -135,16 +140,16 @@ class LogBatch(msgspec.Struct):
             items: list[Any] = split_packed(self.data)
             items[::2] = [_ENTRY_START + bytes(stamp)[len(_UINT64) :] for stamp in items[::2]]
             return b"".join(items)
-        entries = self.data.rsplit(_RECORD_END + _UINT64)  # the faster search in CPython
-        if len(entries) != len(self) or not self.data.endswith(_RECORD_END):
+        entries = self.data.rsplit(POD_RECORD_END + _UINT64)  # the faster search in CPython
+        if len(entries) != len(self) or not self.data.endswith(POD_RECORD_END):
             return b"".join(
                 _ENTRY_START + to_stamp(time_ns).to_bytes(8) + _encode(record)
                 for time_ns, record in self.records()
             )
         record_end = _POD_KEY + self.origin.packed_kubernetes
-        start = _header_size(self.data) + len(_UINT64)
+        start = header_size(self.data) + len(_UINT64)
         entries[0] = _ENTRY_START + entries[0][start:]
-        entries[-1] = entries[-1][: -len(_RECORD_END)] + record_end
+        entries[-1] = entries[-1][: -len(POD_RECORD_END)] + record_end
         return (record_end + _ENTRY_START).join(entries)
 
     def rebuilt(self, changes: Mapping[int, dict[str, Any] | None]) -> Self:

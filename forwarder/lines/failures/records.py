@@ -11,10 +11,8 @@ import orjson
 import stringzilla
 
 from forwarder.model import LogBatch
-from forwarder.model.logs import AMENDED_TEXT, POD_PLACEHOLDER, from_stamp, split_packed
+from forwarder.model.logs import AMENDED_TEXT, POD_RECORD_END, from_stamp, header_size, split_packed
 
-_POD_END = msgspec.msgpack.encode("kubernetes") + msgspec.msgpack.encode(POD_PLACEHOLDER)
-_HEADER_SIZES = {0xDC: 3, 0xDD: 5}  # of a long array, by its first byte
 _PAIR = b"\x92"
 _decode_pair = msgspec.msgpack.Decoder(tuple[int, dict[Any, Any]]).decode
 
@@ -30,7 +28,7 @@ class Record(NamedTuple):
 class Records(Sequence[Record]):
     def __init__(self, batch: LogBatch) -> None:
         self._batch, self._indexes = batch, range(len(batch))
-        self._header = _HEADER_SIZES.get(batch.data[0], 1)
+        self._header = header_size(batch.data)
         self._start = _starts(batch, self._header)
         self._known: dict[int, Record] = {}
 
@@ -79,10 +77,10 @@ class Records(Sequence[Record]):
 
 def _starts(batch: LogBatch, header: int) -> Callable[[int], int]:
     """For an index, where that record's stamp begins behind the header, or else the data ends."""
-    if batch.origin.pod and batch.data.endswith(_POD_END):
+    if batch.origin.pod and batch.data.endswith(POD_RECORD_END):
         # A search for the ends of a pod's records is much faster than skipping over their fields.
         body = stringzilla.Str(batch.data)[header:]
-        pieces = body.split(_POD_END)
+        pieces = body.split(POD_RECORD_END)
         if len(pieces) == len(batch) + 1:
             return cache(lambda index: pieces[index].offset_within(body))
     return list(accumulate(map(len, split_packed(batch.data)), initial=0))[::2].__getitem__
