@@ -10,6 +10,7 @@ import stringzilla
 from forwarder.model.logs import (
     AMENDED_TEXT,
     POD_RECORD_END,
+    POD_RECORD_JOINT,
     TEXT,
     LogBatch,
     Payload,
@@ -52,15 +53,15 @@ class Columns(NamedTuple):
 def in_parts(batch: LogBatch) -> Iterator[LogBatch]:
     """Cuts a pod's large batch at the ends of records, which it finds without unpacking them."""
     data, parts = batch.data, len(batch) // _PART_RECORDS
-    is_cuttable = parts > 1 and data.endswith(POD_RECORD_END)
-    if not is_cuttable or stringzilla.count(data, POD_RECORD_END) != len(batch):
+    is_cuttable = parts > 1 and batch.origin.pod
+    if not is_cuttable or stringzilla.count(data, POD_RECORD_JOINT) != len(batch) - 1:
         yield batch
         return
     start, done = header_size(data), 0
     while done < len(batch):
-        found = data.find(POD_RECORD_END, start + len(data) // parts)
+        found = data.find(POD_RECORD_JOINT, start + len(data) // parts)
         items = data[start : found + len(POD_RECORD_END) if found >= 0 else None]
-        count = stringzilla.count(items, POD_RECORD_END)
+        count = stringzilla.count(items, POD_RECORD_JOINT) + 1
         array = array_header(count) + items
         yield LogBatch(batch.origin, batch.flags[done : done + count], array, batch.first + done)
         start, done = start + len(items), done + count

@@ -38,6 +38,7 @@ split_packed = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode  # `data`, into
 _POD_KEY = _encode("kubernetes")
 POD_RECORD_END = _POD_KEY + _encode(POD_PLACEHOLDER)
 _UINT64 = b"\xcf"
+POD_RECORD_JOINT = POD_RECORD_END + _UINT64  # where one ends and the next one's stamp begins
 _ENTRY_START = b"\x92\xd7\x00"  # a pair, whose first half is an EventTime
 _ARRAY16, _ARRAY32 = b"\xdc", b"\xdd"
 _SECOND = 1_000_000_000
@@ -140,7 +141,7 @@ class LogBatch(msgspec.Struct):
             items: list[Any] = split_packed(self.data)
             items[::2] = [_ENTRY_START + bytes(stamp)[len(_UINT64) :] for stamp in items[::2]]
             return b"".join(items)
-        entries = self.data.rsplit(POD_RECORD_END + _UINT64)  # the faster search in CPython
+        entries = self.data.rsplit(POD_RECORD_JOINT)  # the faster search in CPython
         if len(entries) != len(self) or not self.data.endswith(POD_RECORD_END):
             return b"".join(
                 _ENTRY_START + to_stamp(time_ns).to_bytes(8) + _encode(record)

@@ -4,6 +4,7 @@ import msgpack
 import pytest
 
 from forwarder.model import LogBatch, Origin
+from forwarder.model.columns import in_parts
 from forwarder.model.logs import POD_PLACEHOLDER, to_stamp
 from tests.support.batches import TIME_NS, log_batch, pod_origin
 
@@ -48,3 +49,10 @@ def test_a_key_packed_after_the_pods_does_not_corrupt_forward_entries():
     record = {"severity": "INFO", "kubernetes": POD_PLACEHOLDER, "site": 1}
     batch = LogBatch.pack(ORIGINS[0], [to_stamp(TIME_NS), record] * 2, [0, 0])
     assert forwarded(batch) == [record | {"kubernetes": ORIGINS[0].kubernetes}] * 2
+
+
+def test_a_key_packed_after_the_pods_does_not_make_a_part_end_inside_its_record():
+    usual = {"severity": "INFO", "kubernetes": POD_PLACEHOLDER}
+    items = [to_stamp(TIME_NS), usual | {"site": 1}] * 999 + [to_stamp(TIME_NS), usual]
+    batch = LogBatch.pack(ORIGINS[0], items, [0] * 1000)
+    assert [record for part in in_parts(batch) for record in part.records()] == batch.records()
