@@ -90,7 +90,10 @@ class Output:
     def add_object(
         self, stamp: int, stream: str, payload: dict[str, Any], level: Severity, why: str
     ) -> None:
-        """The payload must be clean, and becomes the record. It keeps its own values."""
+        """The payload must be clean, and becomes the record. It keeps its own values.
+
+        It is not packed before the next call, so the caller may still add to it.
+        """
         if len(self._flags) >= _PACK_EVERY:
             self._pack()
         flags, name = 0, STREAM_NAMES[stream]
@@ -163,11 +166,10 @@ class Output:
         how: int = WHOLE,
         stream: str | None = None,
     ) -> None:
-        """Queues a line for its samples. The rules run faster one line after another."""
+        """Queues a line for `take_batches` to search. The rules run faster in one stretch."""
         if self.extractor:
-            payload = (
-                None if payload is None else payload.copy()
-            )  # without the envelope that it is about to get
+            if payload is not None:
+                payload = payload.copy()  # without the envelope that it is about to get
             self._searches.append((stamp, text, rank, payload, how, stream))
 
     def _take_samples(

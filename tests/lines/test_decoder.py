@@ -185,3 +185,16 @@ def test_a_line_held_as_json_is_judged_alike_in_a_later_read():
     batches = [batch for data in reads for batch in decoder.feed(data, TIME_NS)]
     severities = [record["severity"] for batch in batches for _, record in batch.records()]
     assert severities == ["ERROR", "INFO", "ERROR"]
+
+
+def test_each_of_many_trusted_records_keeps_its_envelope():
+    sent = [{"n": n, "stream": "video", "kubernetes": {"pod_name": "p"}} for n in range(200)]
+    decoder = RecordDecoder(Origin(source="in"), MetricRequest(), print)
+    [batch] = decoder.decode_payloads([(TIME_NS, each) for each in sent], trusted=True)
+    assert [record for _, record in batch.records()] == [r | {"severity": "INFO"} for r in sent]
+
+
+def test_a_payload_is_searched_without_the_keys_that_it_gets_later():
+    assert decode_lines('[rank3]: {"loss": 1}', names=["loss", "rank"]).samples == [
+        ["loss", 1, None]
+    ]

@@ -119,3 +119,14 @@ def test_it_works_where_no_machine_code_may_be_made():
 
 def test_a_line_that_only_starts_like_json_keeps_its_marker():
     assert decode_lines("{} WARNING no shard").severities == ["WARNING"]
+
+
+@pytest.mark.parametrize("line", ["\x1b[0m", "[rank1]: \x1b[0m", ""])
+def test_a_read_of_one_line_with_nothing_to_see(line):
+    assert_same_as_alone([line])
+
+
+def test_a_lone_surrogate_never_reaches_the_engine():
+    """PCRE2 is told not to check its UTF-8, and may then read past the end of a bad one."""
+    with pytest.raises(UnicodeEncodeError):
+        scan(["a", "\udcf0"], lambda prefix, text: True)

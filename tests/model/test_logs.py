@@ -56,3 +56,11 @@ def test_a_key_packed_after_the_pods_does_not_make_a_part_end_inside_its_record(
     items = [to_stamp(TIME_NS), usual | {"site": 1}] * 999 + [to_stamp(TIME_NS), usual]
     batch = LogBatch.pack(ORIGINS[0], items, [0] * 1000)
     assert [record for part in in_parts(batch) for record in part.records()] == batch.records()
+
+
+@pytest.mark.parametrize("counts", [[1], [7, 8, 33_000, 1]])  # an array's header has three sizes
+def test_joined_parts_read_as_one_batch(counts):
+    parts = [log_batch([f"{count}"] * count) for count in counts]
+    joined = LogBatch.joined(parts[0].origin, parts)
+    assert joined.payloads() == [row for part in parts for row in part.payloads()]
+    assert forwarded(joined) == [record for part in parts for record in forwarded(part)]

@@ -76,7 +76,7 @@ class EntryEncoder:
     def encode(self, batch: LogBatch) -> Entries:
         origin = batch.origin
         if origin.pod:
-            return self._encode_pods(batch)
+            return self._encode_from_pod(batch)
         columns = read_columns(batch)
         node = resources.node_resource(self._metadata, origin, self._node_name)
         senders = [
@@ -111,7 +111,7 @@ class EntryEncoder:
         entries = self._encode_records(record, 0, resource, "stdout", origin)
         return entries.encoded[0] + resource.for_entry
 
-    def _encode_pods(self, batch: LogBatch) -> Entries:
+    def _encode_from_pod(self, batch: LogBatch) -> Entries:
         resource = self._containers[orjson.dumps(batch.origin.kubernetes), self._node_name]
         encoded: list[bytes] = []
         records: list[int] = []
