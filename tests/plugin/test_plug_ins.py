@@ -36,6 +36,37 @@ def test_the_example_sends_each_finished_optuna_trial_once(forwarder, tmp_path):
     assert rows == [("value_0", 0.5), ("value_0", math.inf)]
 
 
+def install_code(folder, group, name, code):
+    """Its class is `name` with a capital. Returns the environment in which it is installed."""
+    (folder / f"{name}.py").write_text(code)
+    (info := folder / f"{name}-1.dist-info").mkdir()
+    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(f"[forwarder.{group}]\n{name} = {name}:{name.title()}\n")
+    return {"PYTHONPATH": str(folder)}
+
+
+EMITS_LOGS = """
+from forwarder.plugin import *
+class Emitter(Source):
+    def run(self):
+        lines = ["WARNING step=3 loss=0.5", {"level": "error", "loss": 0.25, "step": 4}]
+        self.context.emit_logs(Origin(source="in"), [(10**18, line) for line in lines])
+"""
+
+
+def test_lines_that_a_source_emits_get_their_severity_and_give_samples(forwarder, tmp_path):
+    paths = {stream: tmp_path / f"{stream}.jsonl" for stream in ("logs", "metrics")}
+    forwarder(
+        env=install_code(tmp_path, "sources", "emitter", EMITS_LOGS),
+        metrics={"names": ["loss"]},
+        sources={"in": {"type": "emitter"}},
+        sinks={key: {"type": "file", "stream": key, "path": path} for key, path in paths.items()},
+    ).once()
+    logs, samples = (map(json.loads, path.read_text().splitlines()) for path in paths.values())
+    assert [each["record"]["severity"] for each in logs] == ["WARNING", "ERROR"]
+    assert [(each["value"], each["step"]) for each in samples] == [(0.5, 3), (0.25, 4)]
+
+
 SINK = "from forwarder.plugin import *\nclass Broken(Sink):\n"
 SENDS = SINK + "  def send(self, batch): pass\n"
 
@@ -57,9 +88,6 @@ SENDS = SINK + "  def send(self, batch): pass\n"
     ],
 )
 def test_a_broken_plug_in_gives_a_clear_error(forwarder, tmp_path, code, status, expected):
-    (tmp_path / "broken.py").write_text(code)
-    (info := tmp_path / "broken-1.dist-info").mkdir()
-    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: broken\nVersion: 1\n")
-    (info / "entry_points.txt").write_text("[forwarder.sinks]\nbroken = broken:Broken\n")
-    agent = forwarder(env={"PYTHONPATH": str(tmp_path)}, sinks={"out": {"type": "broken"}})
+    env = install_code(tmp_path, "sinks", "broken", code)
+    agent = forwarder(env=env, sinks={"out": {"type": "broken"}})
     assert expected in agent.once(status=status).stderr
