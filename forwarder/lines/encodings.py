@@ -32,7 +32,7 @@ class Transcoder(msgspec.Struct, omit_defaults=True):
     def to_utf8(self, data: bytes, *, final: bool = False) -> bytes:
         data, self.undecoded = self.undecoded + data, b""
         is_start = self.encoding is None
-        if is_start and (not data or (len(data) < _HEAD and not final and data[-1:] != b"\n")):
+        if is_start and (not data or (len(data) < _HEAD and not final and not _is_line(data))):
             self.undecoded = data
             return b""
         self.encoding = self.encoding or encoding_of(data)
@@ -44,6 +44,11 @@ class Transcoder(msgspec.Struct, omit_defaults=True):
         text = decoder.decode(data, final)
         self.undecoded, self.codec_state = decoder.getstate()
         return text.encode()
+
+
+def _is_line(head: bytes) -> bool:
+    """A lone newline, or one beside a zero, may be a part of a wide character."""
+    return head[1:].endswith(b"\n") and 0 not in head
 
 
 def is_binary(head: bytes) -> bool:

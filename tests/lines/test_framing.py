@@ -149,6 +149,14 @@ def test_a_line_in_no_runtime_format_is_kept_whole(junk):
     assert decode(cri("a") + f"{junk}\n".encode() + cri("b")).messages == ["a", junk, "b"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+@pytest.mark.parametrize("text", ["\nb\n", "a\nb\n"])
+@pytest.mark.parametrize("point", [1, 2, 3])
+def test_a_first_read_that_ends_inside_a_wide_newline_keeps_the_encoding(encoding, text, point):
+    result = decode(cut(text.encode(encoding), [point]), framing="auto")
+    assert result.messages == text.splitlines()
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("prefix", ["", f"{TIME} stdout F "])
