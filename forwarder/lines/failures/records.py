@@ -11,7 +11,14 @@ import orjson
 import stringzilla
 
 from forwarder.model import LogBatch
-from forwarder.model.logs import AMENDED_TEXT, POD_RECORD_END, from_stamp, header_size, split_packed
+from forwarder.model.logs import (
+    AMENDED_TEXT,
+    POD_RECORD_END,
+    POD_RECORD_JOINT,
+    from_stamp,
+    header_size,
+    split_packed,
+)
 
 _PAIR = b"\x92"
 _decode_pair = msgspec.msgpack.Decoder(tuple[int, dict[Any, Any]]).decode
@@ -81,6 +88,6 @@ def _starts(batch: LogBatch, header: int) -> Callable[[int], int]:
         # A search for the ends of a pod's records is much faster than skipping over their fields.
         body = stringzilla.Str(batch.data)[header:]
         pieces = body.split(POD_RECORD_END)
-        if len(pieces) == len(batch) + 1:
+        if len(pieces) == len(batch) + 1 and body.count(POD_RECORD_JOINT) == len(batch) - 1:
             return cache(lambda index: pieces[index].offset_within(body))
     return list(accumulate(map(len, split_packed(batch.data)), initial=0))[::2].__getitem__

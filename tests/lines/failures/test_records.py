@@ -4,6 +4,7 @@ from forwarder.lines.failures.records import Record, Records
 from forwarder.model import LogBatch, Origin, PodRef
 from forwarder.model.logs import POD_PLACEHOLDER, TEXT, to_stamp
 from forwarder.model.times import SECOND
+from tests.support.batches import pod_origin
 
 POD = PodRef(namespace="ml", name="t", uid="u", container="c")
 
@@ -38,3 +39,11 @@ def test_the_last_record_on_a_stream_is_not_one_that_only_names_it(pod):
     assert records.last_on("stderr", range(3)).text == "a"
     assert records.last_on(None, range(3)).text == "b"
     assert records.last_on("stderr", range(1, 3)) is None
+
+
+def test_a_key_packed_after_the_pods_placeholder_does_not_shift_the_records():
+    first = {"message": "a", "kubernetes": POD_PLACEHOLDER, "severity": "INFO"}
+    second = {"message": "b", "severity": "INFO", "kubernetes": POD_PLACEHOLDER}
+    stamp = to_stamp(10**18)
+    records = Records(LogBatch.pack(pod_origin(), [stamp, first, stamp, second], [0, 0]))
+    assert [records[0].text, records[1].text] == ["a", "b"]
