@@ -53,8 +53,7 @@ class Columns(NamedTuple):
 def in_parts(batch: LogBatch) -> Iterator[LogBatch]:
     """Cuts a pod's large batch at the ends of records, which it finds without unpacking them."""
     data, parts = batch.data, len(batch) // _PART_RECORDS
-    is_cuttable = parts > 1 and batch.origin.pod
-    if not is_cuttable or stringzilla.count(data, POD_RECORD_JOINT) != len(batch) - 1:
+    if parts < 2 or not batch.is_cut_into_records(stringzilla.count(data, POD_RECORD_JOINT) + 1):
         yield batch
         return
     start, done = header_size(data), 0

@@ -135,6 +135,10 @@ class LogBatch(msgspec.Struct):
             )
         return result
 
+    def is_cut_into_records(self, pieces: int) -> bool:
+        """Whether the pieces that a split at each `POD_RECORD_JOINT` gives are a pod's records."""
+        return pieces == len(self) and bool(self.origin.pod) and self.data.endswith(POD_RECORD_END)
+
     def forward_entries(self) -> bytes:
         """The body of a PackedForward frame."""
         if self.origin.pod is None:
@@ -142,7 +146,7 @@ class LogBatch(msgspec.Struct):
             items[::2] = [_ENTRY_START + bytes(stamp)[len(_UINT64) :] for stamp in items[::2]]
             return b"".join(items)
         entries = self.data.rsplit(POD_RECORD_JOINT)  # the faster search in CPython
-        if len(entries) != len(self) or not self.data.endswith(POD_RECORD_END):
+        if not self.is_cut_into_records(len(entries)):
             return b"".join(
                 _ENTRY_START + to_stamp(time_ns).to_bytes(8) + _encode(record)
                 for time_ns, record in self.records()

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -13,7 +13,6 @@ import stringzilla
 from forwarder.model import LogBatch
 from forwarder.model.logs import (
     AMENDED_TEXT,
-    POD_RECORD_END,
     POD_RECORD_JOINT,
     from_stamp,
     header_size,
@@ -84,10 +83,16 @@ class Records(Sequence[Record]):
 
 def _starts(batch: LogBatch, header: int) -> Callable[[int], int]:
     """For an index, where that record's stamp begins behind the header, or else the data ends."""
-    if batch.origin.pod and batch.data.endswith(POD_RECORD_END):
-        # A search for the ends of a pod's records is much faster than skipping over their fields.
-        body = stringzilla.Str(batch.data)[header:]
-        pieces = body.split(POD_RECORD_END)
-        if len(pieces) == len(batch) + 1 and body.count(POD_RECORD_JOINT) == len(batch) - 1:
-            return cache(lambda index: pieces[index].offset_within(body))
+    # A search for the ends of a pod's records is much faster than skipping over their fields.
+    body = stringzilla.Str(batch.data)[header:]
+    pieces = body.split(POD_RECORD_JOINT) if batch.origin.pod else ()
+    if batch.is_cut_into_records(len(pieces)):
+        return cache(partial(_start_of_piece, pieces, body))
     return list(accumulate(map(len, split_packed(batch.data)), initial=0))[::2].__getitem__
+
+
+def _start_of_piece(pieces: Any, body: Any, index: int) -> int:
+    """A joint holds the first byte of the stamp that follows it."""
+    if index == len(pieces):
+        return len(body)
+    return int(pieces[index].offset_within(body)) - 1 if index else 0
