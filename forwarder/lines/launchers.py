@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from forwarder.lines.patterns import lazy
 from forwarder.text import strip_colours
 
 
@@ -54,10 +55,10 @@ LAUNCHERS = (
 _COLOURS = r"(?:\x1b\[[0-9;]{0,12}+m){0,3}+"
 _RULES = "|".join(launcher.pattern for launcher in LAUNCHERS)
 _ONE = rf"{_COLOURS}(?:{_RULES})(?:(?<=\)){_COLOURS}(?: |$)|(?<!\)))"
-_match_one = re.compile(_ONE, re.ASCII).match
+_FIRST = lazy(_ONE, re.ASCII)
 # Launchers nest, as in `[default1]:[rank9]: `.
 PREFIX = rf"(?![0-9]++[^:]){_ONE}(?:(?=[\[(\x1b]){_ONE}){{0,2}}+"
-_match_prefix = re.compile(PREFIX, re.ASCII).match
+_NESTED = lazy(PREFIX, re.ASCII)
 
 
 class Prefix(NamedTuple):
@@ -68,7 +69,7 @@ class Prefix(NamedTuple):
 
 
 def find_prefix(text: str) -> Prefix | None:
-    match = _match_prefix(text)
+    match = _NESTED.match(text)
     return describe(match[0]) if match else None
 
 
@@ -76,7 +77,7 @@ def find_prefix(text: str) -> Prefix | None:
 def describe(prefix: str) -> Prefix:
     """Of what `PREFIX` matched. The innermost launcher knows the rank best."""
     end, rank, rule = 0, None, 0
-    while match := _match_one(prefix, end):
+    while match := _FIRST.match(prefix, end):
         end, rule = match.end(), match.lastindex or 0
         rank = int(match[rule]) if match[rule] else rank
     process = strip_colours(prefix).strip() if rank is None else str(rank)

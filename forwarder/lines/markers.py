@@ -5,9 +5,9 @@ level word inside a sentence is no marker.
 """
 
 import re
-from functools import cache
 from typing import NamedTuple
 
+from forwarder.lines.patterns import lazy
 from forwarder.lines.severity import BY_WORD
 from forwarder.model import Severity
 
@@ -135,15 +135,13 @@ def marker_pattern(group: str = "(?:") -> str:
     return f"{_NO_SENTENCE}{group}{after_the_run}|{_any_of(_WHOLE_LINE)})"
 
 
-@cache
-def _compiled() -> re.Pattern[str]:
-    """It takes as long as 10,000 lines do, and most logs need only `scanning.py`."""
-    return re.compile(marker_pattern(), re.ASCII)
+# Compiling it takes as long as 10,000 lines do, and most logs need only `scanning.py`.
+_MARKER = lazy(marker_pattern(), re.ASCII)
 
 
 def marked_severity(text: str) -> Severity | None:
     """Of a line without colour codes or a launcher's prefix."""
-    match = _compiled().match(text)
+    match = _MARKER.match(text)
     return severity_of_word(match[match.lastindex or 0]) if match else None
 
 
@@ -152,5 +150,5 @@ def severity_of_word(word: str) -> Severity:
 
 
 def marker_in(text: str) -> Marker | None:
-    match = _compiled().match(text)
+    match = _MARKER.match(text)
     return MARKERS[match.lastindex - 1] if match and match.lastindex else None

@@ -10,6 +10,7 @@ from functools import cache
 import msgspec
 
 from forwarder.lines.markers import marked_severity
+from forwarder.lines.patterns import lazy
 from forwarder.lines.payloads import may_be_object
 from forwarder.lines.progress import looks_like_bar
 from forwarder.lines.spool import HELD_IN_MEMORY, Spool, Spooled
@@ -43,10 +44,10 @@ PHASES = COMMON_PHASES | {name: phase for rule in RULES for name, phase in rule.
 PHASES[MULTILINE] = Phase(wait=2.0)
 RULE_OF = {name: rule for rule in RULES for name in rule.phases}
 
-_is_own_message = re.compile(
+_OWN_MESSAGE = lazy(
     rf"{METRIC}|\[?\d++[-:/]\d|[A-Z][a-z]{{2}} ++\d++ \d\d:|\[\d++\]\t|\{{'|-{{20}}|\++ "
     rf"|{PROGRESS}"
-).match
+)
 _may_be_bar = re.compile(r" ++(?:\d++[%/]|\w++: ++\d++%)").match
 # What a program says as it goes on: "done", "Retrying in 5 s", "wait for the others...".
 _tells_of_progress = re.compile(r"(?![Mm]issing)[A-Za-z]++(?<=ing)\b|\w++[.!]?$|.*\.\.\.$").match
@@ -116,7 +117,7 @@ class _Table(msgspec.Struct, frozen=True):
 
 def _table(moves: Moves) -> _Table:
     pattern = "|".join(f"(?:{pattern})()" for pattern in moves) or "(?!)"
-    return _Table(re.compile(pattern), ("", *moves.values()))
+    return _Table(lazy(pattern), ("", *moves.values()))
 
 
 @cache
@@ -165,7 +166,7 @@ def in_one_write(earlier: int, later: int) -> bool:
 def is_own_message(body: str) -> bool:
     """Whether a line plainly stands by itself, so that it never joins as mere text."""
     return bool(
-        _is_own_message(body)
+        _OWN_MESSAGE.match(body)
         or marked_severity(body)
         or may_be_object(body)
         or looks_like_bar(body)

@@ -3,9 +3,9 @@
 import re
 from typing import Literal, NamedTuple
 
-from forwarder.lines.failures.patterns import folded, lazy
 from forwarder.lines.launchers import behind_prefix
 from forwarder.lines.markers import marked_severity
+from forwarder.lines.patterns import folded, lazy
 from forwarder.model.failure import Role
 
 _HEADER = "Traceback (most recent call last)"

@@ -5,10 +5,10 @@ from functools import lru_cache
 
 from forwarder.lines.failures import python, torchrun
 from forwarder.lines.failures.exits import exit_failure, signal_named
-from forwarder.lines.failures.patterns import lazy
 from forwarder.lines.failures.rules import ENDINGS, KINDS, Ending
 from forwarder.lines.launchers import behind_prefix
 from forwarder.lines.markers import marked_severity
+from forwarder.lines.patterns import lazy
 from forwarder.model.failure import Failure
 from forwarder.text import strip_colours
 

@@ -7,7 +7,7 @@ that began in this process from the timeouts and broken connections that follow 
 import re
 from typing import NamedTuple
 
-from forwarder.lines.failures.patterns import lazy
+from forwarder.lines.patterns import lazy
 from forwarder.model.failure import CauseKind, Role
 
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection
 from typing import Literal
 
-from forwarder.lines.failures.patterns import folded, lazy
 from forwarder.lines.failures.python import Rest
 from forwarder.lines.launchers import behind_prefix
 from forwarder.lines.markers import marked_severity
 from forwarder.lines.metrics.words import MEASURE
+from forwarder.lines.patterns import folded, lazy
 from forwarder.lines.progress import looks_like_bar
 from forwarder.text import strip_colours
 

@@ -4,7 +4,7 @@ import re
 from datetime import datetime, timedelta
 
 from forwarder.lines.failures.exits import exit_failure
-from forwarder.lines.failures.patterns import lazy
+from forwarder.lines.patterns import lazy
 from forwarder.model.failure import Failure
 
 _ROOT_CAUSE = "Root Cause (first observed failure):"

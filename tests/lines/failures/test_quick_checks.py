@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from forwarder.lines import launchers, markers, traces
 from forwarder.lines.failures import python, reading, rules, signs, torchrun
-from forwarder.lines.failures.patterns import folded, lazy
+from forwarder.lines.patterns import folded, lazy
 from forwarder.lines.progress import _BAR, looks_like_bar
 
 CASES = Path(__file__).parents[2] / "cases"
@@ -20,7 +21,9 @@ def real_lines():
     return {line[-2000:] for text in texts for line in text.splitlines()}
 
 
-@pytest.mark.parametrize("module", [python, reading, rules, signs, torchrun])
+@pytest.mark.parametrize(
+    "module", [launchers, markers, python, reading, rules, signs, torchrun, traces]
+)
 def test_every_lazy_pattern_compiles(module):
     for value in vars(module).values():
         if isinstance(value, type(lazy(""))):
