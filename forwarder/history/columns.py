@@ -77,6 +77,11 @@ class Columns(msgspec.Struct):
         return cls(delimiter, names, step, labels, metrics) if is_header else None
 
     @property
+    def has_named_metric(self) -> bool:
+        """False for a row of numbers that was taken for a header."""
+        return any(self.names[index][0].isalpha() for index in self.metrics)
+
+    @property
     def repeated(self) -> list[str]:
         return [name for name, uses in Counter(self.names).items() if name and uses > 1]
 

@@ -7,7 +7,7 @@ from forwarder.history.cells import EMPTY, NotANumber, decimal_marks, is_text, t
 from forwarder.history.columns import HEADER_WITHIN, MAX_COLUMNS, Columns, cells_of, is_metric_name
 from forwarder.history.rows import MAX_NAME_LENGTH, BadHistory, Row
 from forwarder.lines.encodings import Transcoder
-from forwarder.lines.numbers import as_step
+from forwarder.lines.numbers import as_step, as_value
 
 MAX_LINE = 128 << 10
 _LINE_END = re.compile(rb"\r\n?|\n")
@@ -56,7 +56,7 @@ class CsvDecoder(Transcoder, omit_defaults=True):
         for needs_step in (True, False):
             for number, line in enumerate(lines[:HEADER_WITHIN], 1):
                 columns = Columns.of(line, needs_step=needs_step)
-                if columns and any(columns.names[each][0].isalpha() for each in columns.metrics):
+                if columns and columns.has_named_metric:
                     self.line = number
                     self._use(columns, skip)
                     return lines[number:]
@@ -85,7 +85,7 @@ class CsvDecoder(Transcoder, omit_defaults=True):
                 f"{where} is over {MAX_LINE >> 10} KiB, and is skipped; see if the file is damaged"
             )
             return None
-        if not line[:1].isdigit() and (header := Columns.of(line)):  # of a file joined to this one
+        if header := _joined_header(line, cells, columns):
             self._use(header, skip)
             return None
         if len(cells) > width or (is_unended and len(cells) < width):
@@ -126,3 +126,12 @@ class CsvDecoder(Transcoder, omit_defaults=True):
                 name = "/".join(labels if name.lower() == "value" else [*labels, name])
             values[name[:MAX_NAME_LENGTH]] = number
         return values
+
+
+def _joined_header(line: str, cells: list[str], columns: Columns) -> Columns | None:
+    """That of a file joined to this one. A row may say `epoch` too, as a metric's name does."""
+    step = "" if columns.step is None else "".join(cells[columns.step :][:1])
+    if line[:1].isdigit() or as_value(step) is not None:
+        return None
+    header = Columns.of(line)
+    return header if header and header.has_named_metric else None

@@ -114,6 +114,20 @@ def test_rows_of_several_curves_are_kept_apart(collect, tmp_path):
     assert collect(long).rows == [["loss", 1, 3], ["lr", 2, 3]]
 
 
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("tag,step,value\nepoch,1,0\nloss,2,4\n", [["epoch", 0, 1], ["loss", 4, 2]]),
+        ("name,value\nepoch,3\nloss,4\n", [["epoch", 3, None], ["loss", 4, None]]),
+        ("split,unit,step,loss\ntrain,iter,1,5\n", [["train/loss", 5, 1]]),
+        ("epoch,loss\n0,5\nepoch,0\n1,4\n", [["loss", 5, 0], ["loss", 4, 1]]),
+    ],
+    ids=["a tag", "no steps", "a label", "a footer"],
+)
+def test_a_row_that_names_a_step_is_no_new_header(collect, tmp_path, text, rows):
+    assert collect(write(tmp_path / "a.csv", text)).rows == rows
+
+
 DATA_SETS = {
     "iris.csv": "sepal_length,sepal_width,species\n5.1,3.5,setosa\n",
     "claims.csv": "id,cont1,loss\n1,0.72,2213.18\n",
