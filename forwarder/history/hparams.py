@@ -30,10 +30,10 @@ _Loader.add_multi_constructor("", lambda loader, tag, node: None)
 
 
 def decode_hparams(data: bytes) -> dict[str, Any]:
-    """Empty if the file is half written, or larger than `MAX_SIZE`."""
+    """Empty if the file is half written or damaged, or larger than `MAX_SIZE`."""
     try:
         values = yaml.load(to_text(data), _Loader) if len(data) <= MAX_SIZE else None
-    except (yaml.YAMLError, ValueError, RecursionError):
+    except Exception:  # PyYAML lets Python's own errors out, as a KeyError for `!!bool maybe`
         return {}
     params = flatten(clean(values)) if isinstance(values, dict) else {}
     return {name: value for name, value in params.items() if value is not None}

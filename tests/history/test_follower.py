@@ -108,6 +108,13 @@ def test_lightnings_hparams_are_parameters_and_no_object_is_made(rig):
     assert rig.journal.updates[0].params == {"lr": 1e-5, "opt/name": "sgd", "size": [1, 2]}
 
 
+@pytest.mark.parametrize("value", ["!!bool maybe", "!!int ''", "!!timestamp soon", "[1"])
+def test_damaged_hparams_cost_only_the_parameters(rig, value):
+    rig.write("version_0/hparams.yaml", f"lr: {value}\n")
+    rig.write("version_0/metrics.csv", "reward,step\n1,0\n")
+    assert rig.read() == [1]
+
+
 def test_checkpoints_that_come_and_go_and_a_resumed_run_give_each_entry_once(rig):
     rig.state("out/checkpoint-1", 1, age=50)
     rig.read()
