@@ -13,7 +13,7 @@ from forwarder.text import csv_cell
 
 Write = Callable[[bytes], None]
 
-CSV_COLUMNS = "time,name,value,step,source,run,experiment,namespace,pod,container,file"
+CSV_COLUMNS = "time,name,value,step,source,run,experiment,namespace,pod,container,file,rank"
 _ROWS_TO_MEASURE = 5000
 _MAX_COLUMN_WIDTH = 60
 
@@ -44,7 +44,14 @@ class Csv:
         where = [_csv_cell(text or "") for text in texts]
         out = io.StringIO()
         csv.writer(out, lineterminator="\n").writerows(
-            (format_time(s.time_ns), _csv_cell(s.name), json_number(s.value), s.step, *where)
+            (
+                format_time(s.time_ns),
+                _csv_cell(s.name),
+                json_number(s.value),
+                s.step,
+                *where,
+                s.rank,
+            )
             for s in batch.samples
         )
         self._write(out.getvalue().encode())
@@ -78,7 +85,7 @@ class Table:
         self._rows += [
             (
                 f"{format_time(sample.time_ns)[:23]}Z",
-                where,
+                where if sample.rank is None else f"{where} (rank {sample.rank})",
                 _table_cell(sample.name),
                 "" if sample.step is None else str(sample.step),
                 str(json_number(sample.value)),
