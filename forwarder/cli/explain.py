@@ -60,6 +60,7 @@ def command(
     forwarder explain train.log --metric val_loss
     kubectl logs my-pod | forwarder explain -
     """
+    from forwarder.cli.collect.job import together
     from forwarder.cli.collect.plan import make_plan
     from forwarder.lines.metrics.request import MetricRequest
     from forwarder.lines.options import LineOptions
@@ -72,10 +73,15 @@ def command(
         if configured:
             request = request.merged(configured) if metrics or patterns else configured
     plan = make_plan([path])
-    if plan.failures:
-        raise plan.failures[0]
-    explained = [_explain_log(files, request, options, effects) for files in plan.sequences]
-    if not any(explained):
+    failures, has_log = plan.failures, False
+    for files in plan.sequences:
+        try:
+            has_log |= _explain_log(files, request, options, effects)
+        except ForwarderError as error:
+            failures.append(error)
+    if failures:
+        raise together(failures)
+    if not has_log:
         raise UsageError(f"{path} holds no text log; `forwarder collect` reads files of metrics")
 
 

@@ -116,3 +116,11 @@ processors:
 def test_it_ends_with_the_runs_status_and_cause(explain, name, ending):
     [run] = [run for run in RUNS if run.name == name]
     assert explain(run.plain_log).rstrip().endswith(ending)
+
+
+def test_a_log_that_cannot_be_read_does_not_stop_the_others(tmp_path):
+    (tmp_path / "a.log.gz").write_bytes(gzip.compress(b"loss=1\n" * 100)[:-10])
+    (tmp_path / "b.log").write_text("loss=2\n")
+    result = CliRunner().invoke(command, [str(tmp_path)])
+    assert "sample loss = 2.0" in result.output
+    assert "a.log.gz: its gzip data is cut short" in str(result.exception)

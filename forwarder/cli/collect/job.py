@@ -73,7 +73,7 @@ def collect(
     elif not (count or names or failures):
         log.warning("no metrics were found in %s%s", ", ".join(paths), _passed_over(plan))
     if failures:
-        raise _together(failures)
+        raise together(failures)
 
 
 def _katib_report(
@@ -137,7 +137,8 @@ def _passed_over(plan: Plan) -> str:
     return f". {what} were passed over ({plan.passed_over}); name one to read it"
 
 
-def _together(failures: list[ForwarderError]) -> ForwarderError:
+def together(failures: list[ForwarderError]) -> ForwarderError:
+    """One error, with a line for each."""
     lines = list(dict.fromkeys(map(str, failures)))
     if (hidden := len(lines) - _MAX_FAILURES_SHOWN) > 1:
         lines[_MAX_FAILURES_SHOWN - 1 : -1] = [f"and {hidden} more"]
