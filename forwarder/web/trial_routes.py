@@ -92,6 +92,8 @@ class TrialRoutes:
         catalog = self._catalog(request)
         rows, hints = _select(request, catalog, replace(_query(request), lists_columns=True))
         if ids := set(request.args.getlist("id")):
+            if unlisted := ids - {row.trial.id for row in rows}:  # they may have been merged away
+                ids |= {heir.id for heir in catalog.look_up(list(unlisted))[0].values()}
             rows = [row for row in rows if row.trial.id in ids]
         if offset >= len(rows) > 0:
             hints.append(f"the offset is past the end, since {len(rows)} trials match")

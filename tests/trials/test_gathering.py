@@ -32,6 +32,7 @@ def test_an_id_that_was_merged_away_leads_to_the_whole_trial_from_any_node(make_
     trial = site.get(f"trials/{old_id}")
     assert (trial["name"], trial["pods"], trial["rank"]) == ("t", ["a", "b"], 1)
     assert site.get("curves", trial=old_id)["curves"][old_id]["accuracy"]["value"] == [0.1, 0.2]
+    assert [each["id"] for each in site.get("trials", id=old_id)["trials"]] == [trial["id"]]
 
 
 def test_an_experiment_is_partial_once_a_node_has_left_with_some_of_it(make_site):
