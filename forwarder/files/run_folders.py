@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
+from forwarder.files.folders.local import leads_to_folder
 from forwarder.model import Origin, Sample
 from forwarder.model.trial import TrialRef, trial_id
 
@@ -239,7 +240,7 @@ def _count_logs(folder: str) -> int:
 def _folders_in(folder: str) -> list[str]:
     try:
         with os.scandir(folder) as entries:
-            found = (entry.name for entry in entries if entry.is_dir())
+            found = (entry.name for entry in entries if leads_to_folder(entry))
             return sorted(name for name, _ in zip(found, range(_MAX_RUNS_OF_TRIAL), strict=False))
     except (OSError, ValueError):
         return []

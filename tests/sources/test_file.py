@@ -220,3 +220,11 @@ def test_once_fails_on_a_name_that_does_not_exist_but_not_on_an_empty_folder(
 ):
     agent = forwarder(sources={"notes": {"type": "file", "path": tmp_path / path}})
     assert "no file matches" in agent.once(status=status).stderr
+
+
+def test_a_link_that_cannot_be_followed_hides_no_other_file(tmp_path):
+    (run := tmp_path / "runs" / "run1").mkdir(parents=True)
+    append(run / "train.log", b"a\n")
+    append(run.with_name("sweep.log"), b"b\n")
+    run.with_name("latest").symlink_to("latest")
+    assert sorted(follow(tmp_path, "runs").settle()) == ["a", "b"]

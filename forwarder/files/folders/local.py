@@ -28,6 +28,11 @@ def _info(path: str, status: os.stat_result) -> FileInfo:
     return FileInfo(path, status.st_size, status.st_mtime_ns, status.st_ino)
 
 
+def leads_to_folder(entry: os.DirEntry[str]) -> bool:
+    """`is_dir` would raise for a link that loops, or that leads where we may not look."""
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+
+
 def not_regular(location: str) -> OSError:
     return OSError(errno.EINVAL, "Not a regular file", location)
 

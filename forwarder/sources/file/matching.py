@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from forwarder.component.runtime import Runtime
+from forwarder.files.folders.local import leads_to_folder
 from forwarder.files.gunzip import GZIP_MAGIC, plain_head
 from forwarder.files.rotated_names import base_name
 from forwarder.lines.encodings import is_binary
@@ -77,7 +78,7 @@ def _folders_under(top: str) -> Iterator[str]:
             seen.add((status.st_dev, status.st_ino))
             with os.scandir(folder) as entries:
                 for entry in entries:
-                    if not entry.name.startswith(".") and entry.is_dir():
+                    if not entry.name.startswith(".") and leads_to_folder(entry):
                         # Links wait until last, so that a folder is found by its own name.
                         (waiting.append if entry.is_symlink() else waiting.appendleft)(entry.path)
             yield folder
