@@ -8,6 +8,7 @@ from forwarder.files.log_follower import READ_SIZE
 from forwarder.files.watcher import Watcher
 from forwarder.plugin import Size
 from tests.support.batches import append, container_log, cri
+from tests.support.programs import wait_for
 from tests.support.stepped import Destination, Stepped
 
 
@@ -83,3 +84,17 @@ def test_the_room_that_a_slow_sink_frees_goes_to_each_log_in_turn(tmp_path):
     agent.crash()
     counts = Counter(message[0] for message in agent.sinks["logs"].items).values()
     assert (len(counts), min(counts) > 1500, max(counts) - min(counts) < 300) == (4, True, True)
+
+
+def test_a_new_log_is_noticed_at_once_under_a_path_with_dots(tmp_path):
+    (tmp_path / "up").mkdir()
+    log = container_log(tmp_path / "pods")
+    agent = Stepped(tmp_path, "containers", path=tmp_path / "up/../pods")
+    source, agent.runtime.once = agent.source, False
+    try:
+        source.discover(0)  # no later call is due for a rescan
+        append(log, cri("a"))
+        wait_for(lambda: source.discover(0) or source.scheduler.followers, timeout=10)
+    finally:
+        source._watcher.stop()
+        agent.crash()

@@ -7,6 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from functools import partial
+from pathlib import Path
 
 from forwarder.config import Selection
 from forwarder.errors import ForwarderError
@@ -47,7 +48,7 @@ class ContainersSource(Source[ContainersConfig]):
         self.scheduler.on_done = self._forget
         self._root = os.path.abspath(config.path)
         self._cluster = context.runtime.cluster
-        self._watcher = Watcher(config.path.absolute(), self._on_path_change, context.warn)
+        self._watcher = Watcher(Path(self._root), self._on_path_change, context.warn)
         self._saved = load_saved_logs(context, LOG_PREFIX)
         self._by_folder: dict[str, list[ContainerLog]] = defaultdict(list)
         self._by_uid: dict[str, list[ContainerLog]] = defaultdict(list)
