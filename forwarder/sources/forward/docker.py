@@ -98,7 +98,7 @@ class DockerLogs:
 
     def add(self, origin: Origin, records: Iterable[Timed]) -> None:
         for fields, run in groupby(records, _fields_of):
-            key = f"{_PREFIX}{origin.tag}/{fields['container_id'][:64]}"
+            key = f"{_PREFIX}{origin.tag}/{fields['container_id']!s:.64}"
             decoder = self._decoders.pop(key, None) or self._new_decoder(origin, None)
             self._decoders[key], _output_of(decoder).fields = decoder, fields
             self._emit(key, decoder.feed_parts(_part_of(*timed) for timed in run))

@@ -68,3 +68,8 @@ def test_past_the_limit_on_containers_the_oldest_unfinished_line_goes_out(send, 
     monkeypatch.setattr(docker, "_MAX_CONTAINERS", 2)
     records = send(*(part(name, 1, "false", container=name) for name in "abc"))
     assert [record["log"] for record in records] == ["a"]
+
+
+def test_a_binary_twin_of_the_id_stops_no_other_record(send):
+    records = send(line("odd") | {b"container_id": 5}, line("next"))
+    assert [record["log"] for record in records] == ["odd", "next"]
