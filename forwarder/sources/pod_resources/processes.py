@@ -42,6 +42,7 @@ class Processes:
         owner = self.owner(pid)  # afterwards, since the PID may have been reused
         if text is None or owner is None or owner.pod_uid != pod_uid:
             return None
-        devices = (line.rpartition(":") for line in text.splitlines()[2:])
+        # `splitlines` would also split at some characters that an interface's name may have.
+        devices = (line.rpartition(":") for line in text.rstrip("\n").split("\n")[2:])
         rows = [counts.split() for name, _, counts in devices if name.strip() != "lo"]
         return Traffic(sum(int(row[0]) for row in rows), sum(int(row[8]) for row in rows))
