@@ -161,7 +161,8 @@ class JournaldSource(Source[JournaldConfig]):
         while count < _BATCH_ENTRIES and size < _BATCH_BYTES and journal.next():
             count += 1
             try:
-                cursor, time_ns, fields = journal.cursor(), journal.time_ns(), journal.fields()
+                cursor = journal.cursor()  # first, so that a damaged entry is counted only once
+                time_ns, fields = journal.time_ns(), journal.fields()
             except OSError as error:
                 if error.errno not in DAMAGED:
                     raise
