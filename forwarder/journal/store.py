@@ -138,9 +138,9 @@ class Store:
         """Those that have committed values."""
         return self._database.owners()
 
-    def save(self, owner: str, changes: Mapping[str, Any], *, durable: bool = False) -> None:
+    def save(self, owner: str, changes: Mapping[str, Any]) -> None:
         """Stores values at once, apart from any batch. None deletes a key."""
-        self._database.write(encode_changes(owner, changes), durable=durable)
+        self._database.write(encode_changes(owner, changes), durable=False)
 
     def stage(self, owner: str, batches: Iterable[Batch], changes: Mapping[str, Any]) -> None:
         """Adds batches and the state that follows them to the next commit, as one unit."""

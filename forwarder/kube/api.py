@@ -39,9 +39,9 @@ _REMEDIES = {
 class ApiError(ForwarderError):
     """A failed request. `status` is 0 with no answer, and 404 for a kind that is not installed."""
 
-    def __init__(self, status: int, message: str, reason: str = "") -> None:
+    def __init__(self, status: int, message: str) -> None:
         super().__init__(message + _REMEDIES.get(status, ""))
-        self.status, self.reason = status, reason
+        self.status = status
 
     @property
     def is_transient(self) -> bool:
@@ -121,7 +121,6 @@ class Api:
         *,
         since: str,
         fields: str = "",
-        labels: str = "",
         hangup: "Hangup | None" = None,
     ) -> Iterator[tuple[str, Object]]:
         """Yields OPENED, then each change's type and object, for a few minutes. See `Watch`."""
@@ -131,7 +130,6 @@ class Api:
             "allowWatchBookmarks": "true",
             "timeoutSeconds": _WATCH_SECONDS,
             "fieldSelector": fields,
-            "labelSelector": labels,
         }
         path = self._path(api_version, kind, namespace)
         with (
@@ -150,9 +148,9 @@ class Api:
         path = self._path(new["apiVersion"], new["kind"], new["metadata"].get("namespace"))
         return self.request("POST", path, body=new)
 
-    def replace(self, changed: Object, *, subresource: str | None = None) -> Object:
+    def replace(self, changed: Object) -> Object:
         """Overwrites an object. A 409 means that it changed since its `resourceVersion`."""
-        where = changed["metadata"].get("namespace"), changed["metadata"]["name"], subresource
+        where = changed["metadata"].get("namespace"), changed["metadata"]["name"]
         path = self._path(changed["apiVersion"], changed["kind"], *where)
         return self.request("PUT", path, body=changed)
 
@@ -202,7 +200,7 @@ class Api:
         if (api_version, kind) not in self._plurals:
             self._discover(api_version, group)
         if not (plural := self._plurals.get((api_version, kind))):
-            raise ApiError(404, f"the cluster has no kind {kind} in {api_version}", "NotFound")
+            raise ApiError(404, f"the cluster has no kind {kind} in {api_version}")
         scope = ("namespaces", namespace) if namespace else ()
         return group + _join(*scope, plural, *(part for part in rest if part is not None))
 
@@ -279,7 +277,7 @@ def _join(*parts: str) -> str:
     """Builds a path. Names can come from owner references, so none may lead to another path."""
     for part in parts:
         if part in ("", ".", "..") or "/" in part:
-            raise ApiError(404, f"{part!r} cannot be the name of anything", "NotFound")
+            raise ApiError(404, f"{part!r} cannot be the name of anything")
     return "".join(f"/{quote(part, safe='')}" for part in parts)
 
 
@@ -298,5 +296,4 @@ def _status_of(response: "Response") -> Object:
 
 
 def _refusal(code: int, status: Object) -> ApiError:
-    message = f"the API server answered {code}: {status.get('message', '')}"
-    return ApiError(code, message, status.get("reason", ""))
+    return ApiError(code, f"the API server answered {code}: {status.get('message', '')}")

@@ -33,13 +33,12 @@ class Watch:
         namespace: str | None = None,
         *,
         fields: str = "",
-        labels: str = "",
         on_change: Callable[[str, Object], None],
         on_listed: Callable[[set[str]], None] = lambda _uids: None,
         on_error: Callable[[ApiError | None], None] = lambda _error: None,
     ) -> None:
         self._api, self._what = api, (api_version, kind, namespace)
-        self._fields, self._labels = fields, labels
+        self._fields = fields
         self._on_change, self._on_listed, self._on_error = on_change, on_listed, on_error
         self._version = ""
         self._failing = False
@@ -81,7 +80,7 @@ class Watch:
     def _list(self) -> str:
         """Reports the objects that exist, and returns the resourceVersion to watch from."""
         uids, version = set(), ""
-        for page in self._api.pages(*self._what, fields=self._fields, labels=self._labels):
+        for page in self._api.pages(*self._what, fields=self._fields):
             version = page["metadata"].get("resourceVersion", "")
             for item in page["items"]:
                 if self._stopping.is_set():
@@ -94,11 +93,7 @@ class Watch:
 
     def _follow(self) -> None:
         changes = self._api.watch(
-            *self._what,
-            since=self._version,
-            fields=self._fields,
-            labels=self._labels,
-            hangup=self._hangup,
+            *self._what, since=self._version, fields=self._fields, hangup=self._hangup
         )
         for change, found in changes:
             if self._stopping.is_set():
