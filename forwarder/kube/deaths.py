@@ -14,6 +14,7 @@ from forwarder.kube.training import is_training, trial_name
 from forwarder.lines.failures.cause import first_failure
 from forwarder.lines.failures.exits import exit_failure
 from forwarder.model.failure import CauseKind, Failure
+from forwarder.model.times import SECOND
 
 OOM_KILLED = "OOMKilled"
 WHOLE_POD = ""  # in place of a container's ID in `Cluster.memory_peaks`
@@ -33,7 +34,6 @@ _KINDS: dict[str, CauseKind] = {
     **dict.fromkeys(("Evicted", "Preempted", "Terminated", "NodeShutdown"), "evicted"),
 }
 _NEAR_LIMIT = 0.8  # an OOM kill at a lower peak means that the last reading came before the rise
-_SECOND = 10**9
 _MAX_DETAIL = 1000
 _MAX_SUMMARY = 300
 
@@ -156,7 +156,7 @@ def _main_work_is_over(pod: Pod) -> bool:
 def _time(ended: Exit | None) -> int:
     # The status has whole seconds. The end of that second sorts after the container's last line.
     now = time.time_ns()
-    return min(now, ended.finished_ns + _SECOND - 1) if ended and ended.finished_ns else now
+    return min(now, ended.finished_ns + SECOND - 1) if ended and ended.finished_ns else now
 
 
 def _peak(cluster: Cluster, pod: Pod, status: Container, instance: int, reason: str) -> int | None:

@@ -1,4 +1,4 @@
-"""The annotations that pods ask with, and the labels that Katib gives them."""
+"""The annotations that pods ask with, and the labels that controllers give them."""
 
 METRICS_ANNOTATION = "forwarder/metrics"
 TFEVENTS_ANNOTATION = "forwarder/tfevents"
@@ -7,3 +7,4 @@ EXCLUDE_ANNOTATION = "forwarder/exclude"
 
 TRIAL_LABEL = "katib.kubeflow.org/trial"
 EXPERIMENT_LABEL = "katib.kubeflow.org/experiment"
+JOB_NAME_LABEL = "training.kubeflow.org/job-name"

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from forwarder.kube.api import Api, ApiError, Object
+from forwarder.kube.names import JOB_NAME_LABEL
 from forwarder.kube.parsing import controller_of
 from forwarder.kube.pods import Owner, Pod
 
@@ -15,7 +16,6 @@ _TRAINING_KINDS = {
     "ray.io": {"RayCluster", "RayJob"},
     "trainer.kubeflow.org": {"TrainJob"},
 }
-_JOB_NAME_LABEL = "training.kubeflow.org/job-name"
 _TOP_KINDS = {"CronJob", "DaemonSet", "Deployment", "Node", "StatefulSet"}  # not worth a request
 _LONGEST_CHAIN = 8
 _CACHED_OWNERS = 256
@@ -42,7 +42,7 @@ def needs_lookup(pod: Pod) -> bool:
 def training_job(pod: Pod, owners: Sequence[Owner]) -> str | None:
     """The name of the outermost training workload: the TrainJob, not its JobSet or their Jobs."""
     names = (owner.name for owner in reversed(owners) if is_training(owner))
-    return next(names, pod.labels.get(_JOB_NAME_LABEL))
+    return next(names, pod.labels.get(JOB_NAME_LABEL))
 
 
 class Owners:

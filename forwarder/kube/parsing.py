@@ -7,7 +7,7 @@ from typing import Any
 
 from forwarder.kube.api import Object
 from forwarder.kube.pods import Container, Exit, Mount, Owner, Pod, Volume
-from forwarder.model.times import parse_time
+from forwarder.model.times import SECOND, parse_time
 
 _MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 _STATIC_UID = re.compile(r"[0-9a-f]{32}")  # never a real UID, so it cannot name another's pod
@@ -54,7 +54,7 @@ def parse_pod(raw: Object, chosen: Sequence[str] = (), earlier: Pod | None = Non
     holding = {c.get("type"): c for c in status.get("conditions") or () if c["status"] == "True"}
     disruption = holding.get("DisruptionTarget", {})
     deadline = _time(metadata.get("deletionTimestamp"))
-    asked = deadline and deadline - metadata.get("deletionGracePeriodSeconds", 0) * 10**9
+    asked = deadline and deadline - metadata.get("deletionGracePeriodSeconds", 0) * SECOND
     volumes = {each["name"]: _volume(each, metadata["name"]) for each in spec.get("volumes") or ()}
     volumes = {name: each for name, each in volumes.items() if each.kind not in _NOT_WRITABLE}
     owner = controller_of(raw)

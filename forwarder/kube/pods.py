@@ -45,6 +45,10 @@ class Container(msgspec.Struct, frozen=True, kw_only=True):
     mounts: tuple[Mount, ...] = ()  # without tokens, Secrets and ConfigMaps
     working_dir: str = ""
 
+    def has_instance(self, container_id: str) -> bool:
+        """Whether that is the id of its latest instance, or of one whose exit is known."""
+        return container_id in (self.id, *(ended.container_id for ended in self.exits.values()))
+
 
 class Owner(msgspec.Struct, frozen=True, kw_only=True):
     api_version: str

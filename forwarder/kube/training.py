@@ -4,6 +4,7 @@ from forwarder.errors import UsageError
 from forwarder.kube.cluster import Cluster
 from forwarder.kube.names import (
     EXPERIMENT_LABEL,
+    JOB_NAME_LABEL,
     METRICS_ANNOTATION,
     RAY_TUNE_ANNOTATION,
     TFEVENTS_ANNOTATION,
@@ -11,12 +12,7 @@ from forwarder.kube.names import (
 )
 from forwarder.kube.pods import Pod
 
-_MARKS = (
-    TRIAL_LABEL,
-    "training.kubeflow.org/job-name",
-    "batch.kubernetes.io/job-name",
-    "ray.io/cluster",
-)
+_MARKS = (TRIAL_LABEL, JOB_NAME_LABEL, "batch.kubernetes.io/job-name", "ray.io/cluster")
 _ANNOTATIONS = (METRICS_ANNOTATION, TFEVENTS_ANNOTATION, RAY_TUNE_ANNOTATION)
 
 

@@ -15,7 +15,7 @@ from forwarder.lines.metrics.request import MAX_NAME_LENGTH, MAX_NAMES, MetricRe
 from forwarder.lines.records import RecordDecoder
 from forwarder.model import Batch, MetricBatch, Origin, PodRef, TrialStatus, TrialUpdate
 from forwarder.plugin import SourceContext
-from forwarder.sources.containers.layout import LogName, RunFiles
+from forwarder.sources.containers.layout import LogName, RunFiles, default_tag
 from forwarder.sources.containers.settings import ContainersConfig
 
 LOG_PREFIX, REREAD_PREFIX = "log/", "log/reread/"  # of keys in the saved state
@@ -49,7 +49,7 @@ class ContainerLog(LogFollower):
         )
         origin = Origin(
             source=context.name,
-            tag=f"kube.{namespace}.{pod_name}.{name.container}",
+            tag=default_tag(namespace, pod_name, name.container),
             path=os.path.join(folder, f"{name.instance}.log"),
             pod=ref,
         )

@@ -39,6 +39,10 @@ def current_log_at(relative: str) -> LogName | None:
     return LogName(parts[0], parts[1], int(match[1]))
 
 
+def default_tag(namespace: str, pod: str, container: str) -> str:
+    return f"kube.{namespace}.{pod}.{container}"
+
+
 def is_pod_folder(name: str) -> bool:
     return name.count("_") == 2 and name.isprintable()
 

@@ -10,6 +10,7 @@ from forwarder.lines.metrics.request import MetricRequest
 from forwarder.lines.records import RecordDecoder
 from forwarder.model import MetricBatch, TrialUpdate
 from forwarder.plugin import SourceContext
+from forwarder.sources.containers.layout import default_tag
 from forwarder.sources.containers.settings import ContainersConfig
 
 
@@ -20,7 +21,7 @@ def report_lost_pod(config: ContainersConfig, context: SourceContext, pod: Pod) 
     cluster = context.runtime.cluster
     assert cluster
     for name, container in pod.containers.items():
-        tag = f"kube.{pod.namespace}.{pod.name}.{name}"
+        tag = default_tag(pod.namespace, pod.name, name)
         origin = replace(pod.origin(context.name, name, "stdout"), tag=tag)
         if not (container.running and selects(config.include, config.exclude, origin)):
             continue

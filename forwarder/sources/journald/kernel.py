@@ -57,8 +57,7 @@ class KernelEvents:
         if not (pod := self._cluster and self._cluster.pod(owner.pod_uid)):
             return None
         for name, status in pod.containers.items():
-            known = (status.id, *(ended.container_id for ended in status.exits.values()))
-            if owner.container_id in known or len(pod.containers) == 1:
+            if status.has_instance(owner.container_id) or len(pod.containers) == 1:
                 return pod.origin(self._source, name, None)
         return None
 

@@ -155,8 +155,7 @@ class PodResourcesSource(Source[PodResourcesConfig]):
         if (pod := self._cluster.pod(uid)) is None:
             return False
         return container_id == WHOLE_POD or any(
-            container_id in (status.id, *(ended.container_id for ended in status.exits.values()))
-            for status in pod.containers.values()
+            status.has_instance(container_id) for status in pod.containers.values()
         )
 
     def _no_cgroups(self) -> str:

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
+
+from forwarder.kube.api import Object
 
 Event = Literal["created", "deleted", "successful", "failed", "restarted"]
 Outcome = Literal["successful", "failed"]
-Object = dict[str, Any]
 
 _DEFAULT_BACKOFF_LIMIT = 6
 
