@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from forwarder.agent.main import Agent
+from forwarder.cli.collect.plan import is_stream
 from forwarder.component.base import ComponentSpec
 from forwarder.config import Invalid, Pattern, Secret
 from forwarder.config.metrics import MetricsConfig
@@ -33,9 +34,9 @@ class MlflowExport:
     def __init__(
         self, url: str, paths: Sequence[str], names: Sequence[str], patterns: Sequence[str]
     ) -> None:
-        if "-" in paths:
+        if any(map(is_stream, paths)):
             raise UsageError(
-                "--mlflow cannot read standard input; save it to a file, and name that"
+                "--mlflow cannot read standard input or a pipe; save it to a file, and name that"
             )
         token, username, password = (
             os.environ.get(f"MLFLOW_TRACKING_{name}") for name in ("TOKEN", "USERNAME", "PASSWORD")

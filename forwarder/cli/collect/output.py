@@ -13,7 +13,7 @@ from forwarder.text import csv_cell
 
 Write = Callable[[bytes], None]
 
-CSV_COLUMNS = "time,name,value,step,source,run,experiment,namespace,pod,container,file,rank"
+CSV_COLUMNS = "time,name,value,step,source,run,experiment,namespace,pod,container,file"
 _ROWS_TO_MEASURE = 5000
 _MAX_COLUMN_WIDTH = 60
 
@@ -44,14 +44,7 @@ class Csv:
         where = [_csv_cell(text or "") for text in texts]
         out = io.StringIO()
         csv.writer(out, lineterminator="\n").writerows(
-            (
-                format_time(s.time_ns),
-                _csv_cell(s.name),
-                json_number(s.value),
-                s.step,
-                *where,
-                s.rank,
-            )
+            (format_time(s.time_ns), _csv_cell(s.name), json_number(s.value), s.step, *where)
             for s in batch.samples
         )
         self._write(out.getvalue().encode())

@@ -68,7 +68,7 @@ def make_plan(paths: Sequence[str]) -> Plan:
     plan = Plan()
     inputs: list[Input] = []
     for path in dict.fromkeys(paths):
-        if _is_stream(path):
+        if is_stream(path):
             inputs.append(Input(path))
             continue
         if not path:
@@ -92,7 +92,7 @@ def make_plan(paths: Sequence[str]) -> Plan:
     return plan
 
 
-def _is_stream(path: str) -> bool:
+def is_stream(path: str) -> bool:
     """Also a pipe that has a name, as `<(kubectl logs POD)` does."""
     return path == "-" or (
         os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))

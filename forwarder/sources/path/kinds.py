@@ -48,8 +48,8 @@ def kind_of(head: bytes) -> Kind:
     text = to_text(head).lstrip()
     if _CONTAINER_RECORD.match(text):
         return Kind.CONTAINER_LOG
-    first_line = text.partition("\n")[0]
-    is_ray = first_line.startswith("{") and looks_like_results(first_line.encode())
+    first_lines = text.split("\n", 2)[:2]  # the very first may be cut or damaged
+    is_ray = any(line.startswith("{") and looks_like_results(line.encode()) for line in first_lines)
     return Kind.RAY_RESULTS if is_ray else Kind.TEXT
 
 

@@ -91,14 +91,8 @@ def test_the_table_lines_up_and_spells_out_what_would_steer_a_terminal(collect, 
     ]
 
 
-def test_the_table_and_csv_tell_the_ranks_of_one_log_apart(collect, tmp_path):
+def test_the_table_tells_the_ranks_of_one_log_apart(collect, tmp_path):
     (tmp_path / "a.log").write_text("[rank0]: loss=5\n[rank1]: loss=7\nloss=6\n")
-    rows = csv.DictReader(io.StringIO(collect(tmp_path, format="csv").out))
-    assert [(row["rank"], row["value"]) for row in rows] == [
-        ("0", "5.0"),
-        ("1", "7.0"),
-        ("", "6.0"),
-    ]
     lines = collect(tmp_path, format="table").out.splitlines()[1:]
     assert [line.split("  ")[1] for line in lines] == ["a.log (rank 0)", "a.log (rank 1)", "a.log"]
 

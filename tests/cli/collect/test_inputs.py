@@ -169,6 +169,17 @@ def test_one_result_file_is_a_ray_trial_and_a_cut_line_is_named(collect, tmp_pat
     assert "copy.json:4 is not a whole result" in result.log
 
 
+@pytest.mark.parametrize("junk", [b'0.25, "done": false}', b'{"loss": 0.', b"no JSON"])
+@pytest.mark.parametrize("named", ["copy/result.json", "copy"])
+def test_a_result_file_with_a_damaged_first_line_is_still_rays(collect, tmp_path, junk, named):
+    original = next(RAY_CASES.glob("finished/demo/*00000*/result.json")).read_bytes()
+    clean = collect(write(tmp_path / "clean/result.json", original))
+    write(tmp_path / "copy/result.json", junk + b"\n" + original)
+    result = collect(tmp_path / named)
+    assert result.rows == clean.rows != []
+    assert "result.json:1 is not a whole result" in result.log
+
+
 def test_a_run_of_ray_train_is_explained_unless_it_has_files_that_are_read(collect, tmp_path):
     write(tmp_path / "run/.validate_storage_marker", "")
     write(tmp_path / "run/checkpoint_manager_snapshot.json", '{"metrics": {"loss": 1}}')
