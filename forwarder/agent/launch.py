@@ -80,16 +80,28 @@ def _keep_freed_memory() -> None:
 
 
 def _handle_signals(supervisor: Supervisor, *, can_reload: bool) -> None:
-    def handle(number: int, _frame: object) -> None:
-        if number == signal.SIGINT and supervisor.is_stopping:
-            os._exit(128 + number)  # a second Ctrl-C; the journals make that safe
-        action = supervisor.reload if number == signal.SIGHUP and can_reload else supervisor.stop
-        # From a thread, as the interrupted code may hold a lock that it needs.
-        threading.Thread(target=action, daemon=True).start()
-
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, handle)
+    """Python runs a handler only when the main thread next wakes, and so never for a signal that
+    comes just as that thread falls asleep. The wake-up pipe gets every signal at once."""
+    numbers = [signal.SIGTERM, signal.SIGINT]
     # With nothing to reload, SIGHUP means that the terminal has gone, and nohup says to ignore it.
     if can_reload or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-        signal.signal(signal.SIGHUP, handle)
+        numbers.append(signal.SIGHUP)
+
+    def listen() -> None:
+        while True:
+            if (number := os.read(received, 1)[0]) not in numbers:
+                continue
+            if number == signal.SIGINT and supervisor.is_stopping:
+                os._exit(128 + number)  # a second Ctrl-C; the journals make that safe
+            reloads = number == signal.SIGHUP and can_reload
+            # From a thread, so that a reload that hangs holds up no later signal.
+            action = supervisor.reload if reloads else supervisor.stop
+            threading.Thread(target=action, daemon=True).start()
+
+    received, wake_up = os.pipe()
+    os.set_blocking(wake_up, False)
+    signal.set_wakeup_fd(wake_up)
+    for number in numbers:
+        signal.signal(number, lambda *_: None)
+    threading.Thread(target=listen, name="signals", daemon=True).start()
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])

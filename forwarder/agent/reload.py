@@ -88,7 +88,7 @@ class Supervisor:
                 continue
             if self.is_stopping or self._next is None:
                 return
-            if not agent.close(_WAIT_FOR_THREADS):
+            if not agent.close(_WAIT_FOR_THREADS) and not self.is_stopping:
                 _restart_process()
 
     def _make_agent(self) -> Agent:

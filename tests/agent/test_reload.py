@@ -2,6 +2,7 @@ import os
 import signal
 import socket
 import subprocess
+import time
 
 import pytest
 
@@ -91,6 +92,34 @@ def test_a_sink_that_hangs_does_not_keep_its_replacement_from_starting(agent, lo
             reload(agent, "starts afresh", sinks={"logs": good})
             assert wait_for(agent.messages) == ["waiting"]
     reload(agent)
+
+
+def test_a_stop_while_a_reload_waits_for_a_sink_that_hangs_is_not_forgotten(agent, log):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        hanging = {"type": "otlp", "url": url, "timeout": "5m"}
+        agent.config |= {"shutdown_timeout": "1s", "sinks": {"logs": hanging}}
+        append(log, cri("waiting"))
+        agent.start()
+        silent.settimeout(60)
+        with silent.accept()[0]:
+            agent.config["sinks"] = {}
+            agent._write_config()
+            agent.process.send_signal(signal.SIGHUP)
+            wait_for(lambda: "stay in the journal" in agent.stderr)
+            time.sleep(1)  # of the five for which it waits
+            agent.stop()
+
+
+def test_a_signal_that_does_not_interrupt_the_main_thread_is_acted_on(agent):
+    """As when it comes just before that thread falls asleep. Linux prefers the thread named."""
+    agent.start()
+    pid = agent.process.pid
+    other = min(set(map(int, os.listdir(f"/proc/{pid}/task"))) - {pid})
+    os.kill(other, signal.SIGHUP)
+    wait_for(lambda: "reloaded the config" in agent.stderr)
+    os.kill(other, signal.SIGTERM)
+    assert agent.process.wait(60) == 0
 
 
 def test_with_no_config_a_hang_up_stops_it_cleanly(tmp_path):
