@@ -1,1 +1,1 @@
-"""Pushing samples under the rules of Prometheus's storage, by remote write or by OTLP."""
+"""Samples as series, and pushing them under Prometheus's rules, by remote write or by OTLP."""

@@ -19,15 +19,10 @@ import orjson
 from msgspec.structs import replace
 
 from forwarder.model import MetricBatch, Origin, Sample, TrialUpdate
-from forwarder.model.series import (
-    MAX_NAME_LENGTH,
-    STEP_SERIES,
-    TIME_SERIES,
-    VALUE_SERIES,
-    origin_labels,
-)
+from forwarder.model.series import MAX_NAME_LENGTH, STEP_SERIES, TIME_SERIES, VALUE_SERIES
 from forwarder.model.times import SECOND
 from forwarder.plugin import Context, Sink, SinkConfig
+from forwarder.prometheus.labels import placeless_name, series_labels
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -69,15 +64,13 @@ def _identify(origin: Origin) -> tuple[str, str]:
     """A run's key and owner. A pod's job and trial may be learnt late, so they are in neither."""
     pod, run = origin.pod, origin.run or ""
     file = "" if run else origin.path or ""
-    place = (pod.namespace, pod.name, pod.container) if pod else (file,)
+    place = (pod.namespace, pod.name, pod.container) if pod else (file or placeless_name(origin),)
     experiment = origin.experiment if run or not pod else None
-    key = orjson.dumps((origin.source, run, *place, experiment or "")).decode()
-    return (
-        key,
-        f"pod {pod.namespace}/{pod.name}"
-        if pod
-        else f"{run or file or 'the output'} of source {origin.source}",
-    )
+    key = orjson.dumps([each or "" for each in (origin.source, run, *place, experiment)]).decode()
+    if pod:
+        return key, f"pod {pod.namespace}/{pod.name}"
+    # Senders choose their own tags, so all those of a source share one cap.
+    return key, f"{run or file or origin.trial or 'the output'} of source {origin.source}"
 
 
 class LatestValuesSink(Sink[SinkConfig, MetricBatch]):
@@ -163,9 +156,14 @@ class LatestValuesSink(Sink[SinkConfig, MetricBatch]):
 
     def _open_run(self, origin: Origin, now: float) -> tuple[str, _Run]:
         key, owner = _identify(origin)
+        if key not in self._runs and origin.trial and placeless_name(origin):
+            # Older state has a source's last trial under a key that names no trial.
+            former = _identify(replace(origin, trial=None, tag=""))[0]
+            if former in self._runs and self._runs[former].labels.get("trial") == origin.trial:
+                self._drop(former)
         run = self._runs.get(key) or self._runs.setdefault(key, _Run({}, owner))
         self._keys_of.setdefault(run.owner, set()).add(key)
-        run.labels = run.labels | origin_labels(origin)
+        run.labels = run.labels | series_labels(origin)
         run.pod_uid = origin.pod.uid if origin.pod else ""
         run.path, run.heard_at = origin.path or "", now
         self._unsaved.add(key)
@@ -192,7 +190,7 @@ class LatestValuesSink(Sink[SinkConfig, MetricBatch]):
 
     def _take_update(self, origin: Origin, update: TrialUpdate, now: float) -> None:
         final = update.status in _FINAL_STATUSES
-        if origin.run:
+        if origin.run or placeless_name(origin):
             # A final status is kept even for an unknown run, as its samples may follow.
             if final or _identify(origin)[0] in self._runs:
                 _, run = self._open_run(origin, now)

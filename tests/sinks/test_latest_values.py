@@ -131,6 +131,39 @@ def test_the_files_of_one_source_have_a_series_and_a_cap_each(agent):
     assert agent.shown("file") == ["/a.log", "/b.log"]
 
 
+@pytest.mark.parametrize("label", ["tag", "trial"])
+def test_the_senders_and_trials_of_one_source_have_a_series_and_an_end_each(agent, label):
+    first, second = (Origin(source="apps", **{label: name}) for name in "ab")
+    agent.report(first, loss=1)
+    agent.report(second, loss=2)
+    labels = {"name": "loss", "source": "apps"}
+    assert agent.scrape() == [(labels | {label: "a"}, 1), (labels | {label: "b"}, 2)]
+    agent.tell(first, status="SUCCEEDED")
+    agent.wait(HOUR)
+    assert agent.shown(label) == ["b"]
+
+
+def test_senders_share_a_cap_since_they_choose_their_own_tags(agent):
+    agent.restart(max_series_per_pod=2)
+    for tag in "abc":
+        agent.report(Origin(source="apps", tag=tag), loss=1)
+    assert (agent.shown("tag"), agent.overflow()) == (["a", "b"], {"pod": 1})
+
+
+def test_a_trial_that_was_stored_under_its_source_alone_is_not_shown_twice(agent):
+    stored = {
+        "labels": {"source": "apps", "trial": "a"},
+        "owner": "the output of source apps",
+        "latest": {"loss": Sample(NOW * 10**9, "loss", 1.0)},
+        "heard_at": float(NOW),
+    }
+    agent.context.save({'["apps","","",""]': stored})
+    agent.restart()
+    assert agent.shown("trial") == ["a"]
+    agent.report(Origin(source="apps", trial="a"), loss=2)
+    assert [value for _, value in agent.scrape()] == [2]
+
+
 def test_series_outlive_their_container_and_then_expire(agent):
     agent.report(pod_origin("a"), loss=1)
     agent.report(replace(pod_origin("a"), run="train"), loss=1)

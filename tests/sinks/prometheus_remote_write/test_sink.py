@@ -310,3 +310,14 @@ def test_a_bad_setting_is_named(settings, key):
     [(path, message)] = converter.problems
     assert path == (key,)
     assert "hush" not in message
+
+
+def test_senders_have_a_series_each_unless_the_sink_sets_their_label(pusher):
+    first, second = (Origin(source="apps", tag=tag) for tag in "ab")
+    assert pusher.send(pusher.batch([(20, 1.0)], origin=first)) == {}
+    assert pusher.send(pusher.batch([(10, 2.0)], origin=second)) == {}
+    assert pusher.stored(source="apps", tag="a") == [(20, 1.0)]
+    assert pusher.stored(source="apps", tag="b") == [(10, 2.0)]
+    pusher.restart(labels={"tag": "prod"})
+    assert pusher.send(pusher.batch([(30, 3.0)], origin=first)) == {}
+    assert pusher.stored(source="apps", tag="prod") == [(30, 3.0)]
