@@ -1,1 +1,1 @@
-"""The base classes of sources and sinks, and their handle on the agent."""
+"""The base classes of sources, processors and sinks, and their handle on the agent."""

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 class ComponentSpec(NamedTuple):
     type: str
-    build: Any  # the class of a source or a sink
+    build: Any  # the class of a source, a processor or a sink
     config: Any
 
 

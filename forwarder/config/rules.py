@@ -1,4 +1,4 @@
-"""Include and exclude rules, shared by the `containers` source and by every sink."""
+"""Include and exclude rules, shared by the `containers` source, processors and sinks."""
 
 from fnmatch import fnmatchcase
 from typing import Annotated

@@ -32,7 +32,7 @@ def config_schema() -> Schema:
 
 
 def _component_schema(section: Section) -> Schema:
-    """The schema of any source or sink. A type that may be a plug-in's can have any keys."""
+    """The schema of any component. A type that may be a plug-in's can have any keys."""
     cases = []
     for name in BUILT_IN[section]:
         own = _schema_of(component_class(section, name).Config)

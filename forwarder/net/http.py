@@ -33,13 +33,12 @@ class HttpError(ForwarderError):
 
 
 class Response(NamedTuple):
-    """An answer of any status. `is_cut` says that the body went on past the caller's limit."""
+    """An answer of any status."""
 
     status: int
     reason: str
     headers: Mapping[str, str]  # looked up in any case
     body: bytes
-    is_cut: bool
 
     @property
     def excerpt(self) -> str:
@@ -100,10 +99,8 @@ class HttpClient:
                 received += chunk
                 if len(received) > max_size:
                     break
-        is_cut = len(received) > max_size
         del received[max_size:]
-        status, reason = reply.status_code, reply.reason_phrase
-        return Response(status, reason, reply.headers, bytes(received), is_cut)
+        return Response(reply.status_code, reply.reason_phrase, reply.headers, bytes(received))
 
     @contextmanager
     def stream(

@@ -49,14 +49,14 @@ def test_paths_and_queries_join_those_of_the_url_on_one_connection(server, monke
 
 def test_a_long_answer_is_cut_and_a_redirect_is_not_followed(server):
     client = HttpClient(server.url, timeout=30)
-    assert client.request("GET", "/12345", max_size=4)[3:] == (b"/123", True)
-    assert client.request("GET", "/123", max_size=4)[3:] == (b"/123", False)
+    assert client.request("GET", "/12345", max_size=4).body == b"/123"
+    assert client.request("GET", "/123", max_size=4).body == b"/123"
     assert client.request("GET", "/moved").status == 302
 
 
 def test_retry_after_is_seconds_or_a_date():
     def wait(text):
-        return Response(429, "", {"Retry-After": text}, b"", False).retry_after
+        return Response(429, "", {"Retry-After": text}, b"").retry_after
 
     assert [wait("7"), wait("soon"), wait(""), wait(formatdate(0, usegmt=True))] == [7, 0, 0, 0]
     assert 3000 < wait(formatdate(time.time() + 3600, usegmt=True)) <= 3600

@@ -21,13 +21,8 @@ _MAX_GROWTH = 16 << 20
 
 class LineReader:
     def __init__(
-        self,
-        path: Path,
-        request: MetricRequest,
-        echo: Callable[[bytes], None],
-        origin: Origin | None = None,
+        self, path: Path, request: MetricRequest, echo: Callable[[bytes], None], origin: Origin
     ) -> None:
-        origin = origin or Origin(source=str(path), path=str(path))
         self._path, self._folder = path, LocalFolder(path)
         self._file = MetricFileReader(
             self._folder, origin, request, self._warn, on_bytes=echo, is_history=self._is_history

@@ -219,9 +219,8 @@ class Server:
             self._failures += 1
         if self._failures >= _SUSPECT_AFTER:
             self._one_at_a_time_until = time.monotonic() + _ONE_AT_A_TIME_FOR
-        if isinstance(
-            error, AckTimeout
-        ):  # or a server slower than the timeout would never be heard
+        if isinstance(error, AckTimeout):
+            # Otherwise a server that is slower than the timeout would never be heard.
             self._timeout = min(2 * self._timeout, _MAX_TIMEOUT_FACTOR * self._config.timeout)
 
     def _dropped(self, chunk: Chunk) -> Retry:
