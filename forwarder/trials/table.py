@@ -22,7 +22,7 @@ from forwarder.trials.folding import Entry, Warn, fold
 from forwarder.trials.record import Trial
 from forwarder.trials.settings import TrialsConfig
 
-_FOLD_AT = 20_000  # samples, or what takes as much memory
+_FOLD_AT = 8_000  # samples, or what takes as much memory
 _SCAN_ROWS = 200
 _FULL_DISK = 8 << 20  # bytes free, which one transaction may need
 # A plain DatabaseError is corruption. Its subclasses are a full disk, a closed file and the like.
