@@ -1,1 +1,1 @@
-"""Samples as series, and pushing them under Prometheus's rules, by remote write or by OTLP."""
+"""Pushing samples under the rules of Prometheus's storage, by remote write or by OTLP."""

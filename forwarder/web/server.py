@@ -63,7 +63,7 @@ class WebServer:
         self._stopping = False
 
     def start(self) -> None:
-        listener = listen(self._config.listen, quiet=self._runtime.once)
+        self._listener = listener = listen(self._config.listen, quiet=self._runtime.once)
         self.address = bound_address(listener)
         logging.getLogger("waitress").setLevel(logging.CRITICAL)
         cluster = self._runtime.cluster if self._config.kubernetes_tokens else None
@@ -86,6 +86,7 @@ class WebServer:
         # A thread that is still busy will write to its descriptors, so they must not be reused.
         if self._lanes.shutdown() and not self._thread.is_alive():
             wasyncore.close_all(self._channels)
+        self._listener.close()  # in any case, since a reload needs the address
 
     def _serve(self) -> None:
         while not self._stopping:

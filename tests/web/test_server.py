@@ -3,6 +3,7 @@ import gzip
 import logging
 import socket
 import subprocess
+import threading
 
 import pytest
 from prometheus_client.core import GaugeMetricFamily
@@ -108,6 +109,27 @@ class Gauges(Component):
 class Broken(Component):
     def series(self):
         raise RuntimeError("no")
+
+
+def test_the_port_is_free_for_a_reload_although_a_request_is_still_being_served(make_site):
+    began, may_end = threading.Event(), threading.Event()
+
+    class Slow(Component):
+        def series(self):
+            began.set()
+            may_end.wait(30)
+            return ()
+
+    site = make_site()
+    site.components.append(Slow())
+    with socket.create_connection((site.address.host, site.address.port)) as caller:
+        caller.sendall(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        assert began.wait(30)
+        try:
+            site.close()
+            assert make_site(listen=str(site.address)).request("/healthz").status == 200
+        finally:
+            may_end.set()
 
 
 def test_families_are_merged_and_a_failing_component_costs_only_its_own(site):
