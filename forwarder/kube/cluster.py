@@ -47,7 +47,7 @@ class Cluster:
         connection = Connection(config.kubeconfig)
         self.config, self._stats = config, stats
         self.api = Api(connection)
-        self._own_namespace = connection.namespace
+        self.own_namespace = connection.namespace
         self.namespace = config.namespace or connection.namespace or "default"
         # The kubelet's own default is the host's name. In a pod that is the pod's: see `_watch`.
         self.node_name = config.node or socket.gethostname().lower()
@@ -185,10 +185,10 @@ class Cluster:
         return f"no pods are on a node named {self.node_name}; set kubernetes.node_name"
 
     def _find_own_node(self) -> None:
-        if self.config.node or not self._own_namespace:
+        if self.config.node or not self.own_namespace:
             return
         try:
-            own = self.api.get("v1", "Pod", socket.gethostname(), self._own_namespace)
+            own = self.api.get("v1", "Pod", socket.gethostname(), self.own_namespace)
         except ApiError as error:
             if error.status != 404:
                 raise
@@ -246,7 +246,7 @@ class Cluster:
             self.own_pod_uid = pod.uid
 
     def _is_own(self, pod: Pod) -> bool:
-        return (pod.namespace, pod.name) == (self._own_namespace, socket.gethostname())
+        return (pod.namespace, pod.name) == (self.own_namespace, socket.gethostname())
 
     def _merge(self, raw: Object, deleted: bool, old: Pod | None) -> Pod:
         pod = replace(parse_pod(raw, self.config.annotations, old), deleted=deleted)

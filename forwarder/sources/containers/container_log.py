@@ -132,7 +132,7 @@ class ContainerLog(LogFollower):
         """Whether this is a pod of our DaemonSet, whose log goes with it at every rollout."""
         (namespace, pod_name, _), cluster = self.name.pod, self._runtime.cluster
         own_stem = os.environ.get("POD_NAME", "").rpartition("-")[0]
-        is_ours = cluster is not None and namespace == cluster.namespace
+        is_ours = cluster is not None and namespace == (cluster.own_namespace or cluster.namespace)
         return is_ours and bool(own_stem) and pod_name.rpartition("-")[0] == own_stem
 
     def _is_own_output(self) -> bool:

@@ -3,11 +3,14 @@
 import errno
 import os
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
 from forwarder.errors import ForwarderError
 from forwarder.files.log_file import LogFile
+from forwarder.sources.containers.container_log import ContainerLog
+from forwarder.sources.containers.layout import LogName
 from tests.support.batches import TIME, append, container_log, cri
 from tests.support.stepped import Stepped
 
@@ -39,6 +42,17 @@ def test_a_pod_deleted_while_its_log_was_closed_is_counted(agent, log, closed_by
     assert (agent.settle(), agent.lost()) == (
         (["a"], {"vanished": 1}) if closed_by else (["a", "b"], {})
     )
+
+
+@pytest.mark.parametrize(("namespace", "is_missed"), [("agents", False), ("leases", True)])
+def test_the_log_of_the_forwarder_before_a_rollout_is_not_missed(
+    agent, monkeypatch, namespace, is_missed
+):
+    monkeypatch.setenv("POD_NAME", "forwarder-new")
+    agent.runtime.cluster = SimpleNamespace(own_namespace="agents", namespace="leases")
+    name = LogName(f"{namespace}_forwarder-old_uid", "forwarder", 0)
+    follower = ContainerLog("log/old", name, agent.source.config, agent.context, None)
+    assert follower.files.counts_vanishing == is_missed
 
 
 def test_a_run_that_was_read_to_its_end_is_not_missed(agent, log):
