@@ -1,5 +1,6 @@
 """The real process, on real programs' output."""
 
+import os
 import shutil
 
 import pytest
@@ -30,6 +31,13 @@ def test_collect_sends_finished_runs_once_however_often_it_is_run(server, experi
     sent = sum(len(server.history(run, key)) for run in (crashed, keras) for key in run["metrics"])
     assert {"train/epoch_loss", "validation/epoch_loss"} <= keras["metrics"].keys()
     assert sent == len(result.stdout.splitlines()) - 1
+
+
+def test_collect_refuses_a_pipe_since_it_would_have_to_read_it_twice(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    result = cli("collect", tmp_path / "pipe", "--mlflow", f"http://127.0.0.1:{free_port()}")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "save it to a file" in result.stderr
 
 
 @pytest.mark.real
