@@ -15,6 +15,7 @@ from typing import Any, ClassVar, Literal, Self, get_args
 import msgspec
 
 from forwarder.model.origin import Origin
+from forwarder.model.times import SECOND
 from forwarder.model.values import clean
 
 Severity = Literal[
@@ -41,17 +42,16 @@ _UINT64 = b"\xcf"
 POD_RECORD_JOINT = POD_RECORD_END + _UINT64  # where one ends and the next one's stamp begins
 _ENTRY_START = b"\x92\xd7\x00"  # a pair, whose first half is an EventTime
 _ARRAY16, _ARRAY32 = b"\xdc", b"\xdd"
-_SECOND = 1_000_000_000
 
 
 def to_stamp(time_ns: int) -> int:
     """Times outside EventTime's range, 1970 to 2106, become the nearest one inside it."""
-    seconds, nanoseconds = divmod(time_ns, _SECOND)
+    seconds, nanoseconds = divmod(time_ns, SECOND)
     return min(max(seconds, 1), 0xFFFFFFFF) << 32 | nanoseconds
 
 
 def from_stamp(stamp: int) -> int:
-    return (stamp >> 32) * _SECOND + (stamp & 0xFFFFFFFF)
+    return (stamp >> 32) * SECOND + (stamp & 0xFFFFFFFF)
 
 
 def header_size(array: bytes) -> int:
@@ -131,7 +131,7 @@ class LogBatch(msgspec.Struct):
                 if flags:
                     _restore_moved_keys(record, flags)
             result.append(
-                ((stamp >> 32) * _SECOND + (stamp & 0xFFFFFFFF), severity, stream, payload)
+                ((stamp >> 32) * SECOND + (stamp & 0xFFFFFFFF), severity, stream, payload)
             )
         return result
 

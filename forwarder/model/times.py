@@ -5,7 +5,7 @@ import time
 from datetime import UTC, datetime
 from functools import lru_cache
 
-SECOND = 1_000_000_000
+SECOND, MILLISECOND = 1_000_000_000, 1_000_000
 MAX_TIME_NS = 2**63 - 1
 _EPOCH_SECONDS = re.compile(r"([1-3][0-9]{9})(?:\.([0-9]+))?")  # 2001 to 2096, so never a duration
 RFC3339 = re.compile(

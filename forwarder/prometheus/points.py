@@ -8,9 +8,9 @@ import msgspec
 
 from forwarder.model import Origin, Sample
 from forwarder.model.series import STEP_SERIES, VALUE_SERIES
+from forwarder.model.times import MILLISECOND
 from forwarder.protobuf_fields import pairs_field
 
-MILLISECOND = 1_000_000
 MAX_SHIFT_MS = 5 * 60_000
 
 

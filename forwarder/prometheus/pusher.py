@@ -11,10 +11,10 @@ import msgspec
 
 from forwarder.component.sink import Outcome
 from forwarder.model import MetricBatch
-from forwarder.model.series import MAX_NAME_LENGTH
+from forwarder.model.series import MAX_NAME_LENGTH, origin_labels
+from forwarder.model.times import MILLISECOND
 from forwarder.plugin import Context, Rejected
-from forwarder.prometheus.labels import series_labels
-from forwarder.prometheus.points import MILLISECOND, Newest, Point, Series, SeriesPoints, space_out
+from forwarder.prometheus.points import Newest, Point, Series, SeriesPoints, space_out
 from forwarder.prometheus.receiver import Receiver
 from forwarder.prometheus.upload import Upload
 
@@ -79,7 +79,7 @@ class Pusher:
                 if not sample.provisional:
                     point = Point(number, sample, sample.time_ns // MILLISECOND)
                     by_name.setdefault((sample.name, sample.rank), []).append(point)
-            labels = series_labels(batch.origin) | self._labels
+            labels = origin_labels(batch.origin) | self._labels
             for (name, rank), points in by_name.items():
                 if len(name) > MAX_NAME_LENGTH:
                     self._upload.refuse(points, _LONG_NAME)

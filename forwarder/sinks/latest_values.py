@@ -19,10 +19,16 @@ import orjson
 from msgspec.structs import replace
 
 from forwarder.model import MetricBatch, Origin, Sample, TrialUpdate
-from forwarder.model.series import MAX_NAME_LENGTH, STEP_SERIES, TIME_SERIES, VALUE_SERIES
+from forwarder.model.series import (
+    MAX_NAME_LENGTH,
+    STEP_SERIES,
+    TIME_SERIES,
+    VALUE_SERIES,
+    origin_labels,
+    placeless_name,
+)
 from forwarder.model.times import SECOND
 from forwarder.plugin import Context, Sink, SinkConfig
-from forwarder.prometheus.labels import placeless_name, series_labels
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -163,7 +169,7 @@ class LatestValuesSink(Sink[SinkConfig, MetricBatch]):
                 self._drop(former)
         run = self._runs.get(key) or self._runs.setdefault(key, _Run({}, owner))
         self._keys_of.setdefault(run.owner, set()).add(key)
-        run.labels = run.labels | series_labels(origin)
+        run.labels = run.labels | origin_labels(origin)
         run.pod_uid = origin.pod.uid if origin.pod else ""
         run.path, run.heard_at = origin.path or "", now
         self._unsaved.add(key)

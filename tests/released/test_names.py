@@ -23,6 +23,7 @@ from forwarder.lines import options
 from forwarder.model import MetricBatch, Origin, PodRef, Sample
 from forwarder.model.failure import Cause, CauseKind
 from forwarder.model.json_lines import log_objects, sample_objects
+from forwarder.model.series import LABEL_NAMES, VALUE_SERIES, origin_labels
 from forwarder.sources.pod_resources import series as pod_series
 from forwarder.sources.training_jobs import Event
 from forwarder.trials.series import STALLED_SERIES
@@ -114,6 +115,17 @@ def record_fields():
     yield from fields_of("sample", sample_objects(in_file)[0])
 
 
+def sample_labels():
+    pod = PodRef(namespace="x", name="x", uid="x", container="x")
+    origins = (
+        Origin(source="x", pod=pod, training_job="x"),
+        Origin(source="x", path="/x.log"),
+        Origin(source="x", tag="x"),
+    )
+    labels = {*LABEL_NAMES, *(label for origin in origins for label in origin_labels(origin))}
+    return (f"series {VALUE_SERIES} {label}" for label in labels)
+
+
 def api_paths():
     return re.findall(r'route\("(/api/[^"<]+)"', inspect.getsource(WebServer))
 
@@ -170,6 +182,7 @@ def test_the_public_names_are_exactly_the_pinned_ones(forwarder, tmp_path):
         *(f"series {pod_series.PREFIX}{name}" for name in pod_series.HELP),
         *(f"series training_jobs_{event}_total" for event in get_args(Event)),
         f"series {STALLED_SERIES}",
+        *sample_labels(),
         # Only a DaemonSet has these, so cluster tests read them.
         "series forwarder_expected_nodes",
         "series forwarder_is_leader",

@@ -12,9 +12,10 @@ import msgspec
 import orjson
 from msgspec.structs import replace
 
+from forwarder.model.times import MILLISECOND
 from forwarder.model.trial import pod_trial_id
 from forwarder.sinks.mlflow.api import MAX_PARAM_LENGTH, MAX_TAG_LENGTH, Api, pairs, values_of
-from forwarder.sinks.mlflow.points import MILLISECOND, legal_key, with_checksum
+from forwarder.sinks.mlflow.points import legal_key, with_checksum
 from forwarder.sinks.mlflow.runs import TRIAL_TAG, run_name
 from forwarder.trials.member import Member
 from forwarder.trials.pace import Pace

@@ -10,10 +10,10 @@ from zlib import crc32
 import msgspec
 
 from forwarder.model import Sample
+from forwarder.model.times import MILLISECOND
 from forwarder.sinks.mlflow.api import Object
 from forwarder.trials.identity import Identity
 
-MILLISECOND = 1_000_000
 _MAX_KEY_LENGTH = 250
 _LATER_REPLICA = re.compile(r"[1-9][0-9]*$")  # to Katib, every pod of a job may be a primary one
 

@@ -17,12 +17,12 @@ from forwarder.component.sink import Outcome
 from forwarder.errors import describe
 from forwarder.lines.metrics.request import MetricRequest
 from forwarder.model import MetricBatch
-from forwarder.model.times import MAX_TIME_NS, SECOND
+from forwarder.model.times import MAX_TIME_NS, MILLISECOND, SECOND
 from forwarder.plugin import Context, Rejected, Retry, Sink
 from forwarder.sinks.mlflow.api import Api, Refused, values_of
 from forwarder.sinks.mlflow.config import MlflowConfig
 from forwarder.sinks.mlflow.facts import OPEN_STATUSES, fingerprint, update_run
-from forwarder.sinks.mlflow.points import MILLISECOND, Keys, Point, stored
+from forwarder.sinks.mlflow.points import Keys, Point, stored
 from forwarder.sinks.mlflow.runs import find_or_create_run
 from forwarder.trials.batches import identify_batch
 from forwarder.trials.folding import Entry
