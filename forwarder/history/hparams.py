@@ -5,7 +5,8 @@ from typing import Any
 import yaml
 
 from forwarder.lines.encodings import to_text
-from forwarder.lines.payloads import clean, flatten
+from forwarder.lines.payloads import flatten
+from forwarder.model.values import clean
 
 LIGHTNING_METRICS, LIGHTNING_PARAMS = "metrics.csv", "hparams.yaml"
 MAX_SIZE = 64 << 10

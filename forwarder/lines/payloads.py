@@ -8,8 +8,7 @@ from typing import Annotated, Any
 import msgspec
 
 from forwarder.model.logs import MOVED, OWN_STREAM
-from forwarder.model.values import MAX_DEPTH
-from forwarder.model.values import clean as clean
+from forwarder.model.values import MAX_DEPTH, clean
 
 MAX_CONTAINERS = 200_000
 _QUICK_DEPTH = 6

@@ -6,11 +6,12 @@ from forwarder.lines import traces
 from forwarder.lines.launchers import find_prefix
 from forwarder.lines.markers import marked_severity
 from forwarder.lines.output import Output
-from forwarder.lines.payloads import clean, parse_object
+from forwarder.lines.payloads import parse_object
 from forwarder.lines.progress import looks_like_bar
 from forwarder.lines.severity import payload_severity
 from forwarder.lines.trace_rules import WARNING_RULE
 from forwarder.model import Payload, Severity
+from forwarder.model.values import clean
 from forwarder.text import strip_colours, valid_text
 
 _MAX_LINES_SEARCHED = 100

@@ -7,7 +7,7 @@ import orjson
 
 from forwarder.model import Batch, LogBatch, MetricBatch, Origin
 from forwarder.model.times import format_time
-from forwarder.model.values import json_number as json_number
+from forwarder.model.values import json_number
 
 
 def log_objects(batch: LogBatch) -> list[dict[str, Any]]:

@@ -10,9 +10,10 @@ import msgspec
 
 from forwarder.lines import numbers
 from forwarder.lines.encodings import to_text
-from forwarder.lines.payloads import clean, flatten, parse_object
+from forwarder.lines.payloads import flatten, parse_object
 from forwarder.model import Sample
 from forwarder.model.times import MAX_TIME_NS, SECOND
+from forwarder.model.values import clean
 from forwarder.text import strip_colours, valid_text
 
 RESULTS, PARAMS, ERRORS = "result.json", "params.json", "error.txt"

@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 import msgspec
 import orjson
 
-from forwarder.lines.payloads import clean, flatten, parse_object
+from forwarder.lines.payloads import flatten, parse_object
 from forwarder.model import TrialStatus
+from forwarder.model.values import clean
 from forwarder.ray.results import MAX_NAME_LENGTH, is_too_large, to_time_ns
 
 STATUSES: dict[str, TrialStatus] = {

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from forwarder.model.json_lines import json_number
 from forwarder.model.times import SECOND, format_time
+from forwarder.model.values import json_number
 from forwarder.trials.catalog import Experiment, Row
 from forwarder.trials.columns import Columns
 from forwarder.trials.curve_view import Curve

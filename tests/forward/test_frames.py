@@ -14,7 +14,7 @@ from forwarder.forward import values as forward_values
 from forwarder.forward.entries import Entry, TooLarge, Unreadable
 from forwarder.forward.frames import FrameReader
 from forwarder.forward.messages import ProtocolError
-from forwarder.lines.payloads import clean
+from forwarder.model.values import clean
 
 pack = msgpack.packb
 SECOND = 10**9

@@ -8,7 +8,7 @@ from forwarder.lines.decoder import DecoderState, LineDecoder
 from forwarder.lines.metrics.request import MetricRequest
 from forwarder.lines.options import LineOptions
 from forwarder.model import LogBatch, Origin
-from forwarder.model.json_lines import json_number
+from forwarder.model.values import json_number
 from tests.support.batches import TIME_NS, cri, pod_origin
 
 

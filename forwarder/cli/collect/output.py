@@ -7,8 +7,9 @@ from functools import lru_cache
 
 from forwarder.cli.cells import table_cell
 from forwarder.model import MetricBatch
-from forwarder.model.json_lines import file_of, json_number, to_json_lines
+from forwarder.model.json_lines import file_of, to_json_lines
 from forwarder.model.times import format_time
+from forwarder.model.values import json_number
 from forwarder.text import csv_cell
 
 Write = Callable[[bytes], None]

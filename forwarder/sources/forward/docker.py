@@ -16,9 +16,9 @@ from forwarder.lines.columns import STREAM_KEYS, STREAM_NAMES
 from forwarder.lines.decoder import DecoderState, LineDecoder
 from forwarder.lines.metrics.request import MetricRequest
 from forwarder.lines.output import Output
-from forwarder.lines.payloads import clean
 from forwarder.lines.severity import payload_severity
 from forwarder.model import Batch, Origin, Payload, Severity
+from forwarder.model.values import clean
 from forwarder.plugin import SourceContext
 
 _PREFIX = "docker/"  # of keys in the saved state
