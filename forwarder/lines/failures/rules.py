@@ -212,6 +212,14 @@ ENDINGS = (
         "exit_code",
     ),
     Ending(
+        "Lightning's interrupt",
+        "attempting graceful shutdown",
+        _lines(r"(?P<summary>Detected KeyboardInterrupt), attempting graceful shutdown"),
+        "Detected KeyboardInterrupt, attempting graceful shutdown ...",
+        "stopped",
+        "signal",
+    ),
+    Ending(
         "Lightning's launcher",
         "terminated with code",
         _lines(r"(?:\[rank: (?P<rank>\d+)\] )?Child process .{0,40} with code (?P<code>-?\d+)"),

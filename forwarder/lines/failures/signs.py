@@ -40,6 +40,8 @@ _NOTE = lazy(
     r"(?i)\W*(?:while|when|during|raised|occurred|happened|this (?:happened|occurred)|note|hint"
     r"|context)\b|(?:at|in|on) (?!.*\d\.\d)"
 )
+# Lightning's bar, as rich draws it, wraps its values in a column at the right.
+_REST_OF_BAR = lazy(r" {24,}+\S.{0,200}?\w: ++\S")
 _DIVERGED = lazy(r"(?i)[=: ]-?(?:nan|inf)\b")
 _NAME_BEFORE_NUMBER = lazy(r"(?<!\w)(\w++)\W{1,20}\d")
 _LOOK_AT = 2000
@@ -54,7 +56,7 @@ def sign_in(text: str, names: Collection[str]) -> Literal["progress", "maybe"] |
     text = behind_prefix(strip_colours(text[-_LOOK_AT:]))
     if _NOT_THE_RUN.match(text):
         return None
-    if looks_like_bar(text):
+    if looks_like_bar(text) or _REST_OF_BAR.match(text):
         return "maybe"
     step = _step_in(text)
     if not (step or _has_metric(text, names)):

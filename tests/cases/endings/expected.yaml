@@ -1,9 +1,10 @@
 # How each of these runs ended. The logs are the merged output of real programs: CPython 3.11,
-# bash, torch 2.16 with gloo, and Open MPI 4.1. The expectations are model-labelled.
+# bash, torch 2.16 with gloo, Lightning 2.6 and Open MPI 4.1. The expectations are model-labelled.
 # `summary` is a pattern. A run with no `cause` did not fail.
 after_warning: {cause: {kind: exception, summary: "^RuntimeError: the loss is not finite$"}}
 chained: {cause: {kind: exception, summary: "^ValueError: the config has no lr$"}}
 interrupt: {status: STOPPED}
+lightning_interrupt: {status: STOPPED}
 memory: {cause: {kind: out_of_memory, summary: "^MemoryError at p.py:19$"}}
 mpi_kill: {cause: {kind: signal, summary: SIGKILL, rank: 1}}
 mpi_raise: {cause: {kind: exception, summary: the loss is not finite, rank: 1}}

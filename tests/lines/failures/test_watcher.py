@@ -53,6 +53,8 @@ def test_each_log_has_its_cause_whole_and_line_by_line(run, names):
         "wandb: Run summary:\nwandb: epoch 3\nwandb:  loss 0.5\n",
         "INFO saving a checkpoint at step 7\n",
         "final loss=0.4\n",
+        f"{'':31}0:00:01{'':17}0.031 loss: 0.065\n",
+        f"{'':63}train_loss: 0.031\n{'':63}loss: 0.049  \n",
         "[rank0]:[W105 10:00:02.1 ProcessGroupNCCL.cpp:1524] Warning: not destroyed\n",
         "INFO bye\n",
     ],
