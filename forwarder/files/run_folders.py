@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
+from forwarder.files import lightning
 from forwarder.files.folders.local import leads_to_folder
 from forwarder.model import Origin, Sample
 from forwarder.model.trial import TrialRef, trial_id
@@ -33,6 +34,11 @@ _STDOUT_NAMES = (
     (re.compile(r"(?<=\.)e(?=\d+$)"), ("o",)),
 )
 _MAX_RUNS_OF_TRIAL = 64
+
+
+def is_split(name: str) -> bool:
+    """Whether a folder of that name holds a part of a run, as `validation` does."""
+    return _SPLIT.fullmatch(name) is not None
 
 
 def trial_of_run(origin: Origin, samples: Sequence[Sample], node: str) -> TrialRef:
@@ -93,6 +99,11 @@ def trial_of_log(origin: Origin, root: str, node: str) -> TrialRef:
         experiment_path=_resolved(root) if is_folder_name else "",
     )
     home, runs = _runs_of_log(os.path.dirname(path), root)
+    names_trial, group = runs != [home] and home != root, ""
+    if not runs:
+        home, runs = _run_named_by((path, own_path), home)
+        # As its event files will say, whichever is read first.
+        names_trial, group = True, os.path.dirname(home).removeprefix(root).lstrip("/")
     if not runs:
         return alone
     ids = [trial_id("events", node, run) for run in runs]
@@ -102,10 +113,10 @@ def trial_of_log(origin: Origin, root: str, node: str) -> TrialRef:
         id=ids[0],
         former_ids=(*ids[1:], *own_ids),
         name=os.path.basename(home),
-        experiment=os.path.basename(parent) or origin.source,
+        experiment=group or os.path.basename(parent) or origin.source,
         experiment_path=_resolved(parent) if home != root else "",
         expected=True,
-        encloses_events=runs != [home] and home != root,
+        encloses_events=names_trial,
     )
 
 
@@ -142,6 +153,31 @@ def _runs_of_log(folder: str, root: str) -> tuple[str, list[str]]:
         return home, []
     runs = _runs_in(home, lambda each: _is_one_run(each) if each == root else _holds_events(each))
     return home, runs or (_runs_in(home, _has_table) if _count_logs(folder) <= 1 else [])
+
+
+def _run_named_by(logs: tuple[str, str], home: str) -> tuple[str, list[str]]:
+    """Among several runs, the one whose folder has the log's name, or its Lightning version.
+
+    `logs` are a run's standard output and perhaps its standard error.
+    """
+    places = [home, *(f"{home}/{name}" for name in _names_in(home) if _RUNS_FOLDER.fullmatch(name))]
+    stem = PurePosixPath(logs[0]).stem
+    found = [] if is_split(stem) else _existing(places, stem)
+    if not found and (version := next(filter(None, map(lightning.folder_name, logs)), None)):
+        # A logger that is given a name puts its versions in a folder of that name.
+        places += [f"{place}/{name}" for place in places[1:] for name in _folders_in(place)]
+        found = [
+            folder
+            for folder in _existing(places, version)
+            if any(lightning.ended_together(log, folder) for log in logs)
+        ]
+    if len(found) != 1:
+        return home, []
+    return found[0], _runs_in(found[0], _holds_events) or _runs_in(found[0], _has_table)
+
+
+def _existing(places: list[str], name: str) -> list[str]:
+    return list(filter(os.path.isdir, (f"{place}/{name}" for place in places)))
 
 
 def _runs_in(home: str, is_run: Callable[[str], bool]) -> list[str]:
@@ -201,7 +237,7 @@ def _inner_depth(root: str, run: tuple[str, ...], samples: Sequence[Sample]) -> 
         return int(sessions[:1] == [run[-1]] and _has_events(above(1)))
     if len(run) == 1 and run[0] in _THROWAWAY and root.startswith("/"):
         return int(_has_splits(root) or _has_events(root))
-    return int(_SPLIT.fullmatch(run[-1]) is not None)
+    return int(is_split(run[-1]))
 
 
 def _resolved(folder: str) -> str:
@@ -210,7 +246,7 @@ def _resolved(folder: str) -> str:
 
 def _holds_events(folder: str) -> bool:
     """Whether it has event files, of its own or in folders such as `train` and `validation`."""
-    splits = (os.path.join(folder, name) for name in _names_in(folder) if _SPLIT.fullmatch(name))
+    splits = (os.path.join(folder, name) for name in _names_in(folder) if is_split(name))
     return _has_events(folder) or any(map(_has_events, splits))
 
 
@@ -220,7 +256,7 @@ def _is_one_run(root: str) -> bool:
 
 
 def _has_splits(folder: str) -> bool:
-    return any(_SPLIT.fullmatch(name) and name not in _THROWAWAY for name in _names_in(folder))
+    return any(is_split(name) and name not in _THROWAWAY for name in _names_in(folder))
 
 
 def _has_events(folder: str) -> bool:

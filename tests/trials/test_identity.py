@@ -1,4 +1,6 @@
+import os
 import re
+import time
 
 import pytest
 
@@ -87,6 +89,57 @@ def test_a_log_joins_the_events_below_it_only_if_they_are_its_own(
         (tmp_path / name).touch()
     found = trial_of_log(Origin(source="x", path=str(tmp_path / log)), str(tmp_path), "")
     assert found.id == of_run(tmp_path, joins).id if joins else not found.former_ids
+
+
+TQDM = "Epoch 1: 100%|██| 5/5 [00:01<00:00, 7.0it/s, v_num={}, loss=0.6]\n"
+RICH = "Epoch 5/5  ━━━━━ 50/50 0:00:01 • 0:00:00 37.12it/s v_num: {}     \n"
+VERSIONS = ["lightning_logs/version_0", "lightning_logs/version_1"]
+
+
+@pytest.mark.parametrize(
+    ("log", "text", "age", "runs", "joins"),
+    [
+        ("logs/b.log", "", 0, ["runs/a", "runs/b"], "runs/b"),
+        ("b.log", "", 9999, ["a/tb", "b/tb"], "b/tb"),
+        ("lr0.1.log", "", 0, ["tb/lr0.1/train", "tb/lr0.2/train"], "tb/lr0.1"),
+        ("b.log", "", 0, ["runs/a", "runs/b", "tb/b"], None),
+        ("eval.log", "", 0, ["runs/a", "runs/eval"], None),
+        ("slurm-1.out", "", 0, VERSIONS, VERSIONS[1]),
+        ("x.log", TQDM.format(1), 0, VERSIONS, VERSIONS[1]),
+        ("x.log", RICH.format("1.000") + "Traceback\n" * 9999, 0, VERSIONS, VERSIONS[1]),
+        ("p/logs/x.log", RICH.format(0), 0, [f"p/{v}" for v in VERSIONS], f"p/{VERSIONS[0]}"),
+        ("x.log", TQDM.format(1), 0, ["tb/m/version_0", "tb/m/version_1"], "tb/m/version_1"),
+        ("x.log", TQDM.format(1), 0, ["tb/m/version_1", "tb/n/version_1"], None),
+        ("x.log", TQDM.format(0) + TQDM.format(1), 0, VERSIONS, VERSIONS[1]),
+        ("x.log", TQDM.format(0) + "GPU available: True\n", 0, VERSIONS, None),
+        ("x.log", TQDM.format("1.23e+6"), 0, VERSIONS, None),
+        ("x.log", TQDM.format("1_0"), 0, VERSIONS, None),
+        ("x.log", TQDM.format(1), 60, VERSIONS, None),  # of a folder that was deleted since
+        ("x.log", TQDM.format(1), -9999, VERSIONS, None),
+        ("x.log", "no bar\n", 0, VERSIONS, None),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_among_several_runs_a_log_joins_only_the_one_that_it_names(
+    tmp_path, log, text, age, runs, joins
+):
+    make_runs(tmp_path, *runs)
+    path = tmp_path / log
+    path.parent.mkdir(exist_ok=True)
+    path.with_name("other.log").touch()
+    path.write_text(text)
+    os.utime(path, (time.time() - age,) * 2)
+    found = trial_of_log(Origin(source="x", path=str(path)), str(tmp_path), "")
+    if joins is None:
+        assert not found.former_ids
+        return
+    events = of_run(tmp_path, joins)
+    assert (found.id, found.name, found.experiment, found.experiment_path) == (
+        events.id,
+        events.name,
+        events.experiment,
+        events.experiment_path,
+    )
 
 
 def test_a_plug_ins_trial_is_not_rays(site):
