@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from forwarder.component.sink import Outcome
 from forwarder.model import MetricBatch
 from forwarder.model.times import SECOND
-from forwarder.plugin import Context, Sink, SinkConfig
+from forwarder.plugin import Context, ForwarderError, Sink, SinkConfig
 from forwarder.trials.batches import identify_batch
 from forwarder.trials.folding import Entry
 from forwarder.trials.node import LocalNode
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from prometheus_client import Metric
 
 _RECENT_NS = 600 * SECOND
+_MAX_EARLIER = 500
+_FILES = ("events", "file")
 
 
 class TrialTableSinkConfig(SinkConfig, frozen=True, kw_only=True):
@@ -39,6 +42,8 @@ class TrialTableSink(Sink[TrialTableSinkConfig, MetricBatch]):
         self.table.through = min(self.table.through, store.journals["metrics"].end.number)
         self._writers = Writers()
         self.node = LocalNode(self.table, store.id, context.runtime.cluster, self._writers)
+        with suppress(ForwarderError):  # the table has warned of its trouble
+            self._watch_earlier_writers()
 
     def send(self, batch: MetricBatch) -> None:
         list(self.send_many([batch]))
@@ -68,9 +73,19 @@ class TrialTableSink(Sink[TrialTableSinkConfig, MetricBatch]):
     def close(self) -> None:
         self.table.close()
 
+    def _watch_earlier_writers(self) -> None:
+        """Or a run that ended just before a restart would seem to be running again."""
+        since_ns = time.time_ns() - _RECENT_NS
+        recent = [trial for trial in self.table.recent(_MAX_EARLIER) if trial.updated_ns > since_ns]
+        for trial in reversed(recent):
+            for member in trial.members.values() if trial.kind in _FILES else ():
+                if member.path.startswith("/"):
+                    self._writers.watch(member.path, trial.id)
+        self._writers.search()
+
     def _watch_writer(self, entry: Entry) -> None:
         identity, update = entry.identity, entry.update
-        if identity.kind in ("events", "file") and identity.path.startswith("/"):
+        if identity.kind in _FILES and identity.path.startswith("/"):
             alive_ns = entry.samples[-1].time_ns if entry.samples else update and update.alive_ns
             if entry.heard_ns - (alive_ns or 0) < _RECENT_NS:
                 self._writers.watch(identity.path, identity.id)

@@ -3,6 +3,9 @@
 import json
 import os
 import shutil
+import socket
+import subprocess
+import sys
 import time
 
 import pytest
@@ -145,3 +148,31 @@ def test_what_is_redacted_or_dropped_is_in_no_cause_error_or_last_line(forwarder
     [trial] = trials_of(agent.start()).values()
     assert trial["cause"]["summary"] == "OSError: [REDACTED] is gone"
     assert "badge-71" not in json.dumps(trial) and "noise" not in json.dumps(trial)
+
+
+@pytest.mark.parametrize("how", ["path", "config"])
+def test_a_crashed_lightning_run_does_not_win_among_its_versions(forwarder, tmp_path, how):
+    runs = tmp_path / "runs"
+    for version, (loss, end) in enumerate([(5, b""), (1, CRASH), (3, b"")]):
+        bar = f"Epoch 1: 100%|██| 5/5 [00:01<00:00, 7.0it/s, v_num={version}, loss={loss}]\n"
+        write(runs / f"lightning_logs/version_{version}" / EVENTS, losses(loss))
+        write(runs / f"lr{loss}.log", bar.encode() + end)
+    agent, arguments = follow(forwarder, runs, how)
+    agent.once(*arguments)
+    trials = trials_of(agent.start(*arguments))
+    assert {name: (each["rank"], bool(each["cause"])) for name, each in trials.items()} == {
+        "version_0": (2, False),
+        "version_1": (None, True),
+        "version_2": (1, False),
+    }
+
+
+def test_a_run_whose_writer_has_gone_is_not_running_again_after_a_restart(forwarder, tmp_path):
+    ended = subprocess.Popen([sys.executable, "-c", ""])
+    ended.wait()
+    name = f"events.out.tfevents.1.{socket.gethostname()}.{ended.pid}.0"
+    write(tmp_path / "runs/a" / name, losses(1, start=time.time() - 5))
+    agent, arguments = follow(forwarder, tmp_path / "runs", "config")
+    wait_for_trials(agent.start(*arguments), lambda trials: trials["a"]["status"] == "UNKNOWN")
+    agent.stop()
+    assert trials_of(agent.start(*arguments))["a"]["status"] == "UNKNOWN"
