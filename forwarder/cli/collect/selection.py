@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterable, Sequence
 
 from forwarder.cli.cells import table_cell
+from forwarder.files.run_folders import is_split
 from forwarder.lines.metrics.request import MetricRequest
 from forwarder.model import MetricBatch, Origin
 
@@ -71,7 +72,9 @@ class Selection:
             ]
             for name in matches:
                 self.note_found(name)
-            self.note_seen([full])
+            # A sweep has the same tags in every run, and a name needs at most a split before it.
+            folder = (origin.run or "").rpartition("/")[2]
+            self.note_seen([f"{folder}/{tag}" if is_event and is_split(folder) else tag])
             self._verdicts[key] = bool(matches)
         return self._verdicts[key]
 

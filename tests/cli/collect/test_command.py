@@ -4,6 +4,7 @@ import io
 import json
 import os
 import pty
+import shutil
 import subprocess
 import sys
 
@@ -51,6 +52,16 @@ def test_a_name_that_is_never_found_fails_with_the_names_that_were_seen(collect)
     assert len(result.samples) == 3
     assert result.error.startswith("`loss` was never found")
     assert "train/loss, train/loss_aux, val/accuracy" in result.error
+
+
+def test_the_names_of_a_sweep_are_listed_once_with_their_splits(collect, tmp_path):
+    for run in "abc":
+        shutil.copytree(TORCH, tmp_path / run / "version_0")
+        shutil.copytree(KERAS, tmp_path / run / "keras")
+    error = collect(tmp_path, metrics=["los"], status=1).error
+    seen = error.partition("were seen: ")[2].partition(". Check")[0].split(", ")
+    assert {"train/loss", "val/accuracy", "validation/epoch_loss"} <= set(seen)
+    assert not [name for name in seen if "version_0" in name or "keras" in name]
 
 
 def test_names_late_in_a_log_are_seen_after_another_metric_was_found(collect, tmp_path):
