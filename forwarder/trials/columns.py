@@ -10,6 +10,7 @@ from forwarder.trials.query import Column
 from forwarder.trials.record import Trial
 
 _MAX_NAMES = 5000  # of each group
+_BOOKKEEPING = ("epoch", "train/epoch", "hp_metric")  # Lightning and Hugging Face add them
 
 
 class Columns(msgspec.Struct):
@@ -30,10 +31,10 @@ class Columns(msgspec.Struct):
         self._keep_constants(other.constants)
 
     def names(self, group: str) -> list[str]:
-        """Those of `params` or `metrics`: the parameters that vary first, then the commonest."""
+        """Those of `params` or `metrics`, the commonest first, and last those that tell little."""
         counts = self.params if group == "params" else self.metrics
-        constants = (self.constants or {}) if group == "params" else {}
-        return sorted(counts, key=lambda name: (name in constants, -counts[name], name))
+        dull = (self.constants or {}) if group == "params" else _BOOKKEEPING
+        return sorted(counts, key=lambda name: (name in dull, -counts[name], name))
 
     def all(self) -> list[Column]:
         return [

@@ -2,6 +2,7 @@ import struct
 
 import pytest
 
+from forwarder.model import Sample
 from tests.support.trials import Site, ray, series
 
 (FLOAT32,) = struct.unpack("f", struct.pack("f", 0.9))
@@ -118,3 +119,8 @@ def test_the_columns_are_of_all_trials_with_those_that_vary_first(sweep):
         "metrics": ["acc"],
         "constants": {"batch size": 32, "a/n": 1, "b/n": 2},
     }
+
+
+def test_the_metrics_that_a_framework_adds_come_after_the_runs_own(site):
+    site.feed(ray("a"), [Sample(1, name, 1) for name in ("epoch", "hp_metric", "train_loss")])
+    assert site.get("trials")["columns"]["metrics"] == ["train_loss", "epoch", "hp_metric"]
