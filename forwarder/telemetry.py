@@ -12,6 +12,7 @@ from forwarder.model import Batch, MetricBatch, Stream
 
 log = logging.getLogger("forwarder")
 
+BUILT_IN = "_"  # starts the names of the agent's own sinks, and no configured name
 REPEAT_WARNING_AFTER = 60.0
 _WARNINGS_PER_REASON = 20  # in that time, so that a flood of distinct ones cannot fill our own log
 _MAX_MESSAGE_LENGTH = 4096
@@ -63,7 +64,11 @@ class Stats:
 
     @property
     def _title(self) -> str:
-        return self.name if self.role == "agent" else f"{self.role} {self.name}"
+        if self.role == "agent":
+            return self.name
+        if self.role == "sink" and self.name.startswith(BUILT_IN):
+            return self.name.removeprefix(BUILT_IN)
+        return f"{self.role} {self.name}"
 
     def _log(self, level: int, reason: str, message: str) -> None:
         now, message = time.monotonic(), message[:_MAX_MESSAGE_LENGTH]

@@ -1,6 +1,7 @@
 """Turns the arguments of `forwarder run` into a running process."""
 
 import ctypes
+import logging
 import os
 import resource
 import signal
@@ -14,12 +15,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from forwarder.agent.missing_metrics import MissingMetrics, MissingMetricsConfig
 from forwarder.agent.reload import Supervisor
 from forwarder.component.base import ComponentSpec
 from forwarder.config.loading import load_config
 from forwarder.config.sections import Config
 from forwarder.kube.settings import KubernetesConfig
 from forwarder.sinks.stdout import StdoutSink, StdoutSinkConfig
+
+log = logging.getLogger("forwarder")
 
 _MAX_DESCRIPTORS = 65536
 # Busy threads let go of the GIL at each read. Waiting ones need not wake every 5 ms to ask for it.
@@ -35,11 +39,12 @@ def launch(
         if config_path:
             read = partial(load_config, config_path)
         else:
+            _warn_of_configs_among(paths)
             read = partial(
                 Config,
                 state_dir=Path(cleanup.enter_context(_temporary_folder())),
                 kubernetes=KubernetesConfig(enabled=False),
-                sinks={"console": ComponentSpec("stdout", StdoutSink, StdoutSinkConfig())},
+                sinks=_sinks_without_config(paths, metrics),
             )
         supervisor = Supervisor(
             lambda: _with_arguments(read(), paths, metrics), once=once, temporary=not config_path
@@ -47,6 +52,20 @@ def launch(
         _tune_process()
         _handle_signals(supervisor, can_reload=config_path is not None and not once)
         supervisor.run()
+
+
+def _warn_of_configs_among(paths: Sequence[str]) -> None:
+    for path in paths:
+        if path.endswith((".yaml", ".yml")) and os.path.isfile(path):
+            log.warning("%s is read as a log; if it is a config, put -c before it", path)
+
+
+def _sinks_without_config(paths: Sequence[str], metrics: Sequence[str]) -> dict[str, ComponentSpec]:
+    sinks = {"console": ComponentSpec("stdout", StdoutSink, StdoutSinkConfig())}
+    if metrics:
+        config = MissingMetricsConfig(paths=tuple(paths))
+        sinks["_metrics"] = ComponentSpec("missing_metrics", MissingMetrics, config)
+    return sinks
 
 
 def _with_arguments(config: Config, paths: Sequence[str], metrics: Sequence[str]) -> Config:

@@ -18,7 +18,7 @@ from forwarder.agent.main import Agent
 from forwarder.agent.wiring import build_pipeline
 from forwarder.config.sections import Config
 from forwarder.errors import ForwarderError, describe
-from forwarder.telemetry import Telemetry
+from forwarder.telemetry import BUILT_IN, Telemetry
 
 log = logging.getLogger("forwarder")
 
@@ -103,7 +103,8 @@ class Supervisor:
 
     def _announce(self, lead: str) -> None:
         if not self._once:
-            sources, sinks = ", ".join(self._config.sources), ", ".join(self._config.sinks)
+            sources = ", ".join(self._config.sources)
+            sinks = ", ".join(name for name in self._config.sinks if not name.startswith(BUILT_IN))
             log.info("%s: from %s to %s", lead, sources or "-", sinks or "-")
 
     def _forget_removed(self, config: Config) -> None:
@@ -113,7 +114,7 @@ class Supervisor:
             *(("agent", f"processor {n}", spec.type) for n, spec in config.processors.items()),
         }
         for key, stats in list(self._telemetry.stats.items()):
-            is_configured = stats.type and not stats.name.startswith("_")
+            is_configured = stats.type and not stats.name.startswith(BUILT_IN)
             if is_configured and (*key, stats.type) not in kept:
                 del self._telemetry.stats[key]
 

@@ -73,7 +73,8 @@ def command(client: "Client", layout: str, **query: Any) -> None:
         favoured = [trials[0]["objective"], (query["sort"] or "").partition(".")[2]]
         _print_table(trials, favoured, answer.get("columns", {}).get("constants", ()))
     elif not answer.get("hints") and not answer["total"]:
-        click.echo("No trials yet. Text metrics are taken only if named, with --metric.", err=True)
+        advice = "Text gives only the metrics that --metric names, whole and by case"
+        click.echo(f"No trials yet. {advice}; `forwarder collect PATH` shows them.", err=True)
 
 
 def _names(trials: Trials, group: str) -> list[str]:

@@ -6,9 +6,7 @@ own, they would add to every sum over sinks.
 
 from typing import NamedTuple, Self
 
-from forwarder.telemetry import Stats, Telemetry
-
-_BUILT_IN = "_"  # no configured name starts with it
+from forwarder.telemetry import BUILT_IN, Stats, Telemetry
 
 
 class Roles(NamedTuple):
@@ -25,6 +23,6 @@ class Roles(NamedTuple):
 
 
 def role_and_name(stats: Stats) -> tuple[str, str]:
-    if stats.role == "agent" or (stats.role == "sink" and stats.name.startswith(_BUILT_IN)):
-        return "part", stats.name.removeprefix(_BUILT_IN)
+    if stats.role == "agent" or (stats.role == "sink" and stats.name.startswith(BUILT_IN)):
+        return "part", stats.name.removeprefix(BUILT_IN)
     return stats.role, stats.name

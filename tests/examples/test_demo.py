@@ -1,13 +1,27 @@
 import json
 import re
 import signal
+import socket
 import subprocess
 import sys
 import urllib.request
+from contextlib import suppress
+
+import pytest
 
 from tests.support.programs import ROOT
 
 DEMO = [sys.executable, str(ROOT / "examples/demo/run.py"), "--pause=0"]
+
+
+@pytest.fixture(autouse=True)
+def usual_port_taken():
+    """Or another test's agent could take it between the demo's probe and its start."""
+    with socket.socket() as holder:
+        with suppress(OSError):
+            holder.bind(("127.0.0.1", 2020))
+            holder.listen()
+        yield
 
 
 def test_the_demo_shows_intact_records_and_metrics_and_ends_by_itself(tmp_path):
