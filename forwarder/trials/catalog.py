@@ -141,7 +141,8 @@ def _was_lost(trial: Trial) -> bool:
 
 
 def _ranked(name: str, namespace: str, trials: list[Trial], query: Query) -> Experiment:
-    objective = shared_objective(trials, query.objective, query.goal)
+    current = (trial for trial in trials if not trial.is_superseded)
+    objective = shared_objective(current, query.objective, query.goal)
     metric = objective.metric if objective else None
     rows = [Row(trial, status_of(trial), metric, score(trial, objective)) for trial in trials]
     sign = -1 if objective and objective.goal == "maximize" else 1
@@ -149,7 +150,7 @@ def _ranked(name: str, namespace: str, trials: list[Trial], query: Query) -> Exp
     for row in rows:
         row.stalled = row.status == "RUNNING" and is_stalled(row.trial, now)
     scored = (row for row in rows if row.score is not None and math.isfinite(row.score))
-    contest = [row for row in scored if row.status != "FAILED"]
+    contest = [row for row in scored if row.status != "FAILED" and not row.trial.is_superseded]
     contest.sort(key=lambda row: (sign * (row.score or 0.0), row.trial.start_ns, row.trial.id))
     for rank, row in enumerate(contest, 1):
         row.rank = rank

@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from forwarder.component.context import Context
-from forwarder.trials.katib_trials import KatibTrials
+from forwarder.trials.katib_trials import KatibTrials, mark_superseded
 from forwarder.trials.node import Answer, Lookup, Nodes, Question, Silence, Survey, surveyed
 
 _ROSTER_KEY = "roster"
@@ -74,7 +74,9 @@ class Gathering:
         known = {trial.id: trial for answer in answers for trial in answer.trials}
         ids = set(question.ids) if isinstance(question, Lookup) else None
         others = []
-        for trial in self._katib.trials() if self._katib and ids != set() else ():
+        listed = self._katib.trials() if self._katib and ids != set() else []
+        mark_superseded(known.values(), listed)
+        for trial in listed:
             if ours := known.get(trial.id):
                 ours.tuner_status, ours.tuner_score = trial.tuner_status, trial.tuner_score
             elif isinstance(question, Survey) and question.experiment in (None, trial.experiment):

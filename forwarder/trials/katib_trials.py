@@ -4,6 +4,7 @@ import logging
 import math
 import threading
 import time
+from collections.abc import Iterable
 from typing import Any
 
 from forwarder.component.pipeline import Pipeline
@@ -11,7 +12,7 @@ from forwarder.katib.trial_spec import API_VERSION, trial_for_pod
 from forwarder.kube.api import ApiError, Object
 from forwarder.kube.cluster import Cluster
 from forwarder.model import TrialStatus
-from forwarder.model.times import parse_time
+from forwarder.model.times import MAX_TIME_NS, parse_time
 from forwarder.model.trial import trial_id
 from forwarder.trials.record import Summary, Trial
 
@@ -62,6 +63,21 @@ class KatibTrials:
             )
         by_age = sorted(listed, key=lambda each: each["metadata"].get("creationTimestamp") or "")
         return by_age[-_MAX_TRIALS:]
+
+
+def mark_superseded(ours: Iterable[Trial], listed: list[Trial]) -> None:
+    """Marks the trials that began before all that Katib now has in an Experiment of that name."""
+    if len(listed) >= _MAX_TRIALS:  # the oldest may only be missing from the list
+        return
+    began: dict[tuple[str, str], int] = {}
+    for trial in listed:
+        key = trial.namespace, trial.experiment
+        began[key] = min(began.get(key, MAX_TIME_NS), trial.start_ns or MAX_TIME_NS)
+    ids = {trial.id for trial in listed}
+    for trial in ours:
+        if trial.kind == "katib" and trial.id not in ids:
+            first_ns = began.get((trial.namespace, trial.experiment), 0)
+            trial.is_superseded = 0 < trial.start_ns < first_ns < MAX_TIME_NS
 
 
 def _trial(found: Object, processors: Pipeline) -> Trial:

@@ -75,6 +75,7 @@ class Trial(msgspec.Struct, kw_only=True, omit_defaults=True):
     # What Katib's Trial says, once that has ended. These are never stored.
     tuner_status: TrialStatus | None = None
     tuner_score: float | None = None
+    is_superseded: bool = False  # its Experiment was deleted, and a new one has that name
 
     @classmethod
     def of(cls, identity: Identity) -> "Trial":
@@ -174,6 +175,7 @@ class Trial(msgspec.Struct, kw_only=True, omit_defaults=True):
         self.strategy = self.strategy or other.strategy
         self.tuner_status = self.tuner_status or other.tuner_status
         self.tuner_score = other.tuner_score if self.tuner_score is None else self.tuner_score
+        self.is_superseded |= other.is_superseded
         self.params = other.params | self.params
         self.drawing = other.drawing | self.drawing
         self.folders += [each for each in other.folders if each not in self.folders]

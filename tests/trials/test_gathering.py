@@ -1,6 +1,8 @@
 import sqlite3
+import time
 
 from forwarder.model import Origin
+from forwarder.model.times import SECOND, format_time
 from tests.support.kube_api import KubeApi, make_object
 from tests.support.trials import pod, series
 
@@ -89,6 +91,19 @@ def test_katibs_own_word_decides_and_its_trials_outlive_their_nodes(make_site, t
         }
         assert (trials["here"]["score"], site.detail("gone")["params"]) == (0.7, {"lr": "0.1"})
         assert partial(site) == {"search": True}
+
+
+def test_the_trials_of_a_deleted_experiment_do_not_compete_with_its_namesakes(make_site, tmp_path):
+    with KubeApi(tmp_path) as api:
+        listed = katib_trial("new", "Succeeded", 0.7)
+        listed["status"]["startTime"] = format_time(time.time_ns() - 60 * SECOND)
+        api.put(listed)
+        site = make_site(prepare=api.cluster)
+        for name, value, age in ("old", 0.99, 600), ("new", 0.7, 50), ("not-listed-yet", 0.1, 1):
+            start_ns = time.time_ns() - age * SECOND
+            site.feed(pod(name, name), series("accuracy", [value], start_ns))
+        ranks = {name: (each["rank"], each["score"]) for name, each in site.trials().items()}
+        assert ranks == {"old": (None, 0.99), "new": (1, 0.7), "not-listed-yet": (2, 0.1)}
 
 
 def test_of_too_many_katib_trials_the_newest_show_with_a_warning(
