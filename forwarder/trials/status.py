@@ -37,7 +37,7 @@ def infer_statuses(
     trial: Trial,
     now_ns: int,
     cluster: Cluster | None,
-    presence: Callable[[str], Presence] = lambda path: "unknown",
+    presence: Callable[[str, str], Presence] = lambda path, trial: "unknown",
 ) -> None:
     """Fills in those that nobody told us. Only the member's own node can do that."""
     members = list(trial.members.values())
@@ -61,7 +61,7 @@ def infer_statuses(
         elif pod:
             member.status = "UNKNOWN" if pod.deleted else "RUNNING"
         else:
-            member.writer = presence(member.path)
+            member.writer = presence(member.path, trial.id)
             alive_ns = max(member.last_ns, member.pace.last_ns, member.progress_ns, member.told_ns)
             is_recent = now_ns - alive_ns <= SILENT_AFTER_NS and member.writer != "gone"
             member.status = "RUNNING" if is_recent or member.writer == "present" else "UNKNOWN"

@@ -29,6 +29,7 @@ class _Writer:
     pid: str | None  # from an event file's name
     link: str | None = None  # to the open file, in /proc; empty once that is closed
     searches_left: int = _SEARCHES
+    closed_at: float = 0.0  # when its file was found to be closed
 
 
 class Writers:
@@ -42,13 +43,14 @@ class Writers:
     def watch(self, path: str, trial: str) -> None:
         """`path` is a log, or a folder of event files, that has just grown."""
         writer = self._writers.get(path)
-        if writer is None or self.presence(path) == "gone":
+        if writer is None or (self.presence(path) == "gone" and _written_since(writer)):
             if len(self._writers) >= _MAX_PATHS:
                 oldest = self._writers.pop(next(iter(self._writers)))
                 self._trials_by_pid.pop(oldest.pid or "", None)
             writer = self._writers[path] = _Writer(os.path.realpath(path), trial, _pid_in(path))
+        writer.trial = trial
         if writer.pid:
-            self._trials_by_pid[writer.pid] = writer.trial = trial
+            self._trials_by_pid[writer.pid] = trial
 
     def search(self) -> None:
         """Looks through /proc for the files that are newly watched, but not too often."""
@@ -61,17 +63,29 @@ class Writers:
             writer.searches_left -= 1
         self._search_at = began + max(_SEARCH_EVERY, 20 * (time.monotonic() - began))
 
-    def presence(self, path: str) -> Presence:
+    def presence(self, path: str, trial: str | None = None) -> Presence:
         if (writer := self._writers.get(path)) is None:
             return "unknown"
+        if trial not in (None, writer.trial) and os.path.isfile(path):
+            return "gone"  # the log has gone on to another run
         if writer.link and _written_path(writer.link) != writer.real_path:
             # Another process may have inherited it.
             writer.link = dict(_open_for_writing({writer.real_path})).get(writer.real_path, "")
+            writer.closed_at = time.time()
         if writer.link:
             return "present"
         if writer.pid and os.path.exists(f"/proc/{writer.pid}"):
             return "unknown" if self._trials_by_pid.get(writer.pid) == writer.trial else "busy"
         return "gone" if writer.pid or writer.link == "" else "unknown"
+
+
+def _written_since(writer: _Writer) -> bool:
+    """A file's last lines are often read only after its writer has gone."""
+    with suppress(OSError):
+        return (
+            os.path.isdir(writer.real_path) or os.path.getmtime(writer.real_path) > writer.closed_at
+        )
+    return False
 
 
 def _pid_in(folder: str) -> str | None:

@@ -90,3 +90,16 @@ def test_an_event_files_name_tells_whether_its_writer_lives_or_has_moved_on(tmp_
         writers.watch(str(tmp_path / run), run)
     presences = [writers.presence(str(tmp_path / run)) for run in names]
     assert presences == ["gone", "unknown", "busy", "unknown"]
+
+
+def test_a_writer_stays_gone_until_its_log_is_written_again(tmp_path):
+    writers, path = Writers(), tmp_path / "a.log"
+    with path.open("w"):
+        writers.watch(str(path), "a")
+        writers.search()
+        assert writers.presence(str(path), "a") == "present"
+    writers.watch(str(path), "a")  # for its last lines
+    assert writers.presence(str(path), "a") == "gone"
+    os.utime(path, (time.time() + 5,) * 2)
+    writers.watch(str(path), "a")
+    assert writers.presence(str(path), "a") == "unknown"
