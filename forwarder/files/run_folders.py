@@ -1,5 +1,6 @@
 """Works out from a folder's layout which trial a run's event files, or a log, belong to."""
 
+import math
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -34,6 +35,8 @@ _STDOUT_NAMES = (
     (re.compile(r"(?<=\.)e(?=\d+$)"), ("o",)),
 )
 _MAX_RUNS_OF_TRIAL = 64
+# Seconds by which a log may end before its run's metrics do, or after them, as when it hangs.
+_MAX_LAG, _MAX_LEAD = 10, 3600
 
 
 def is_split(name: str) -> bool:
@@ -162,22 +165,55 @@ def _run_named_by(logs: tuple[str, str], home: str) -> tuple[str, list[str]]:
     """
     places = [home, *(f"{home}/{name}" for name in _names_in(home) if _RUNS_FOLDER.fullmatch(name))]
     stem = PurePosixPath(logs[0]).stem
-    found = [] if is_split(stem) else _existing(places, stem)
-    if not found and (version := next(filter(None, map(lightning.folder_name, logs)), None)):
+    named = [] if is_split(stem) else _existing(places, stem)
+    found = [each for each in named if _only_run(each) and _lead(logs, each) <= _MAX_LEAD]
+    if not found and (version := next(filter(None, map(lightning.version_of, logs)), None)):
         # A logger that is given a name puts its versions in a folder of that name.
         places += [f"{place}/{name}" for place in places[1:] for name in _folders_in(place)]
-        found = [
-            folder
-            for folder in _existing(places, version)
-            if any(lightning.ended_together(log, folder) for log in logs)
-        ]
-    if len(found) != 1:
-        return home, []
-    return found[0], _runs_in(found[0], _holds_events) or _runs_in(found[0], _has_table)
+        versions = _existing(named, version) or _existing(places, version)
+        found = [each for each in versions if _ended_together(logs, each)]
+        if found and _is_claimed_by_another(found[0], logs):
+            found = []
+    return (found[0], _only_run(found[0])) if len(found) == 1 else (home, [])
+
+
+def _only_run(folder: str) -> list[str]:
+    return _runs_in(folder, _holds_events) or _runs_in(folder, _has_table)
 
 
 def _existing(places: list[str], name: str) -> list[str]:
     return list(filter(os.path.isdir, (f"{place}/{name}" for place in places)))
+
+
+def _is_claimed_by_another(version: str, logs: tuple[str, str]) -> bool:
+    """Versions count from 0 again in a new folder, and a copy loses the times that show it."""
+    folder, name = os.path.dirname(logs[0]), os.path.basename(version)
+    others = (f"{folder}/{each}" for each in _names_in(folder) if _LOG_NAME.fullmatch(each))
+    return any(
+        other not in logs
+        and lightning.version_of(other) == name
+        and _ended_together([other], version)
+        for other in others
+    )
+
+
+def _ended_together(logs: Sequence[str], run: str) -> bool:
+    return -_MAX_LAG <= _lead(logs, run) <= _MAX_LEAD
+
+
+def _lead(logs: Sequence[str], run: str) -> float:
+    """By how many seconds the logs were written later than the run's metrics. NaN if unknown."""
+    folders = [run, *(f"{run}/{name}" for name in _folders_in(run))]
+    metrics = (
+        f"{folder}/{name}"
+        for folder in folders
+        for name in _names_in(folder)
+        if "tfevents" in name or _TABLE_NAME.fullmatch(name)
+    )
+    try:
+        return max(map(os.path.getmtime, logs)) - max(map(os.path.getmtime, [*metrics] or [run]))
+    except (OSError, ValueError):
+        return math.nan
 
 
 def _runs_in(home: str, is_run: Callable[[str], bool]) -> list[str]:
@@ -295,5 +331,5 @@ def _names_in(folder: str) -> list[str]:
 def _list(folder: str, _version: tuple[int, ...]) -> list[str]:
     names = sorted(os.listdir(folder))
     patterns = (_SPLIT, _HPARAMS_FOLDER, _RUNS_FOLDER, _TRAINER_FILE, _TABLE_NAME, _LOG_NAME)
-    events = [name for name in names if "tfevents" in name][:1]
+    events = [name for name in names if "tfevents" in name][-1:]  # the newest
     return events + [n for each in patterns for n in [*filter(each.fullmatch, names)][:300]]

@@ -16,6 +16,9 @@ from tests.support.event_files import losses
 from tests.support.trials import trials_of, wait_for_trials
 
 CRASH = b'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\nOSError: gone\n'
+IN_TRAINER = CRASH.replace(
+    b"OSError", b'  File "call.py", line 4, in _call_and_handle_interrupt\nOSError'
+)
 EVENTS = "events.out.tfevents.1.host"
 
 
@@ -153,7 +156,7 @@ def test_what_is_redacted_or_dropped_is_in_no_cause_error_or_last_line(forwarder
 @pytest.mark.parametrize("how", ["path", "config"])
 def test_a_crashed_lightning_run_does_not_win_among_its_versions(forwarder, tmp_path, how):
     runs = tmp_path / "runs"
-    for version, (loss, end) in enumerate([(5, b""), (1, CRASH), (3, b"")]):
+    for version, (loss, end) in enumerate([(5, b""), (1, IN_TRAINER), (3, b"")]):
         bar = f"Epoch 1: 100%|██| 5/5 [00:01<00:00, 7.0it/s, v_num={version}, loss={loss}]\n"
         write(runs / f"lightning_logs/version_{version}" / EVENTS, losses(loss))
         write(runs / f"lr{loss}.log", bar.encode() + end)
@@ -165,6 +168,27 @@ def test_a_crashed_lightning_run_does_not_win_among_its_versions(forwarder, tmp_
         "version_1": (None, True),
         "version_2": (1, False),
     }
+
+
+def test_each_run_that_is_appended_to_one_log_keeps_its_own_end(forwarder, tmp_path):
+    def train(version, end):
+        name = f"version_{version}"
+        write(runs / "lightning_logs" / name / EVENTS, losses(1))
+        bar = f"Epoch 1: 100%|██| 5/5 [00:01<00:00, 7.0it/s, v_num={version}, loss=1]\n"
+        log.write(f"GPU available: False\n{bar}step=1 loss=1\n".encode())
+        wait_for_trials(agent, lambda trials: trials[name]["last_lines"])
+        log.write(end)
+
+    runs = tmp_path / "runs"
+    write(runs / "lightning_logs/version_0" / EVENTS, losses(1))
+    agent, arguments = follow(forwarder, runs, "path")
+    with (runs / "nohup.out").open("ab", buffering=0) as log:
+        agent.start(*arguments)
+        train(1, IN_TRAINER)
+        wait_for_trials(agent, lambda trials: trials["version_1"]["cause"])
+        train(2, b"`Trainer.fit` stopped: `max_epochs=2` reached.\n" + CRASH)
+        trials = wait_for_trials(agent, lambda trials: trials["runs/nohup.out"]["cause"])
+    assert [trials[f"version_{n}"]["status"] for n in (1, 2)] == ["FAILED", "UNKNOWN"]
 
 
 def test_a_run_whose_writer_has_gone_is_not_running_again_after_a_restart(forwarder, tmp_path):

@@ -93,6 +93,8 @@ def test_a_log_joins_the_events_below_it_only_if_they_are_its_own(
 
 TQDM = "Epoch 1: 100%|██| 5/5 [00:01<00:00, 7.0it/s, v_num={}, loss=0.6]\n"
 RICH = "Epoch 5/5  ━━━━━ 50/50 0:00:01 • 0:00:00 37.12it/s v_num: {}     \n"
+FINISHED = "`Trainer.fit` stopped: `max_epochs=6` reached.\n"
+IN_TRAINER = 'Traceback\n  File "call.py", line 49, in _call_and_handle_interrupt\n'
 VERSIONS = ["lightning_logs/version_0", "lightning_logs/version_1"]
 
 
@@ -101,12 +103,19 @@ VERSIONS = ["lightning_logs/version_0", "lightning_logs/version_1"]
     [
         ("logs/b.log", "", 0, ["runs/a", "runs/b"], "runs/b"),
         ("b.log", "", 9999, ["a/tb", "b/tb"], "b/tb"),
+        ("b.log", "", -9999, ["a/tb", "b/tb"], None),  # a later run has written over the log
+        ("n.log", TQDM.format(1), 0, ["tb/m/version_1", "tb/n/version_1"], "tb/n/version_1"),
+        ("x.log", TQDM.format(1) + FINISHED, 0, VERSIONS, VERSIONS[1]),
+        ("x.log", TQDM.format(1) + "Killed\n", 0, VERSIONS, VERSIONS[1]),
+        ("x.log", TQDM.format(1) + FINISHED + "Killed\n", 0, VERSIONS, None),
+        ("x.log", TQDM.format(1) + "Traceback\n", 0, VERSIONS, None),
+        ("x.log", TQDM.format(1) + "a.py: error: unrecognized\n", 0, VERSIONS, None),
         ("lr0.1.log", "", 0, ["tb/lr0.1/train", "tb/lr0.2/train"], "tb/lr0.1"),
         ("b.log", "", 0, ["runs/a", "runs/b", "tb/b"], None),
         ("eval.log", "", 0, ["runs/a", "runs/eval"], None),
         ("slurm-1.out", "", 0, VERSIONS, VERSIONS[1]),
         ("x.log", TQDM.format(1), 0, VERSIONS, VERSIONS[1]),
-        ("x.log", RICH.format("1.000") + "Traceback\n" * 9999, 0, VERSIONS, VERSIONS[1]),
+        ("x.log", RICH.format("1.000") + IN_TRAINER * 999, 0, VERSIONS, VERSIONS[1]),
         ("p/logs/x.log", RICH.format(0), 0, [f"p/{v}" for v in VERSIONS], f"p/{VERSIONS[0]}"),
         ("x.log", TQDM.format(1), 0, ["tb/m/version_0", "tb/m/version_1"], "tb/m/version_1"),
         ("x.log", TQDM.format(1), 0, ["tb/m/version_1", "tb/n/version_1"], None),
@@ -140,6 +149,22 @@ def test_among_several_runs_a_log_joins_only_the_one_that_it_names(
         events.experiment,
         events.experiment_path,
     )
+
+
+@pytest.mark.parametrize("rival", ["a log", "a run with no metrics yet"])
+def test_a_version_that_may_be_anothers_is_not_joined(tmp_path, rival):
+    def joins():
+        origin = Origin(source="x", path=str(tmp_path / "x.log"))
+        return bool(trial_of_log(origin, str(tmp_path), "").former_ids)
+
+    make_runs(tmp_path, "logs/mlp/version_0", "logs/mlp/version_1")
+    (tmp_path / "x.log").write_text(TQDM.format(0))
+    assert joins()
+    if rival == "a log":
+        (tmp_path / "y.log").write_text(TQDM.format(0))
+    else:
+        (tmp_path / "logs/cnn/version_0").mkdir(parents=True)
+    assert not joins()
 
 
 def test_a_plug_ins_trial_is_not_rays(site):

@@ -78,6 +78,9 @@ class PlainLog(LogFollower):
     def outgoing(self, batches: list[Batch]) -> list[Batch]:
         if batches:
             self._grew_at = time.monotonic()
+            # These may be the first lines of another run, which must not speak for the last one.
+            if self.expects_samples and self._state_trial():
+                batches = [replace(batch, origin=self.origin) for batch in batches]
         return super().outgoing(batches)
 
     def written_ns(self) -> int | None:
