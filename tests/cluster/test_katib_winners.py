@@ -77,7 +77,8 @@ def experiment_of(katib, scripts, name="stdout"):
     spec = experiment["spec"]
     spec["objective"] = {"type": "maximize", "objectiveMetricName": "acc"}
     spec["parameters"][0]["feasibleSpace"]["max"] = str(len(scripts))
-    spec |= {"maxTrialCount": len(scripts), "parallelTrialCount": min(len(scripts), 5)}
+    # All at once: if Katib drops a later round of suggestions, its grid repeats and skips points.
+    spec |= {"maxTrialCount": len(scripts), "parallelTrialCount": len(scripts)}
     run_scripts(pod_spec(experiment), scripts)
     share_a_folder(pod_spec(experiment))
     return experiment
@@ -107,6 +108,7 @@ def outcome(katib, experiment, primary_pod, *, sidecar):
         }
         for trial in trials
     }
+    assert len(found) == len(trials), "Katib's grid search repeated a point"
     katib.delete_experiments()
     poll(lambda: not katib.cluster.get("pods", namespace=NAMESPACE), what="the pods to go")
     return best_layers(status), found
