@@ -1,5 +1,6 @@
 """The probes answer whatever other callers do."""
 
+import resource
 import select
 import socket
 import threading
@@ -16,6 +17,9 @@ from tests.support.programs import wait_for
 @pytest.fixture
 def call(site):
     """Opens a connection, sends something, and leaves it open."""
+    # Both ends are in this process, and 1,024 descriptors are too few. The agent raises it too.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 4096)), hard))
     with ExitStack() as stack:
 
         def call(data=b""):
