@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from functools import lru_cache
 
 from forwarder.lines.failures.rules import ENDINGS
@@ -19,7 +20,8 @@ def version_of(log: str) -> str | None:
     if job := _SLURM_LOG.fullmatch(os.path.basename(log)):
         return f"version_{job[1]}"
     try:
-        status = os.stat(log)
+        if not stat.S_ISREG((status := os.stat(log)).st_mode):  # opening a pipe would block
+            return None
         return _shown_in_bar(log, status.st_size, status.st_mtime_ns)
     except (OSError, ValueError):
         return None

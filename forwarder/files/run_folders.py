@@ -23,6 +23,7 @@ _EVENTS_FOLDER = re.compile(
     re.I,
 )
 _RUNS_FOLDER = re.compile(rf"runs|logs?|lightning_logs|{_EVENTS_FOLDER.pattern}", re.I)
+_VERSION_FOLDER = re.compile(r"version_\d+")
 _TRAINER_FILE = re.compile(r"checkpoint-\d+|trainer_state\.json|training_args\.bin")
 _TABLE_NAME = re.compile(
     r"(?:metrics|history|train\w*(?:log|history)|results)\.csv|trainer_state\.json"
@@ -167,7 +168,10 @@ def _run_named_by(logs: tuple[str, str], home: str) -> tuple[str, list[str]]:
     stem = PurePosixPath(logs[0]).stem
     named = [] if is_split(stem) else _existing(places, stem)
     found = [each for each in named if _only_run(each) and _lead(logs, each) <= _MAX_LEAD]
-    if not found and (version := next(filter(None, map(lightning.version_of, logs)), None)):
+    # Most logs have no runs near them, and their ends need not be read.
+    may_have_versions = named or places[1:] or any(map(_VERSION_FOLDER.fullmatch, _names_in(home)))
+    shown = map(lightning.version_of, logs if may_have_versions and not found else ())
+    if version := next(filter(None, shown), None):
         # A logger that is given a name puts its versions in a folder of that name.
         places += [f"{place}/{name}" for place in places[1:] for name in _folders_in(place)]
         versions = _existing(named, version) or _existing(places, version)
@@ -330,6 +334,7 @@ def _names_in(folder: str) -> list[str]:
 @lru_cache(maxsize=64)  # each of a folder's thousands of logs asks about it
 def _list(folder: str, _version: tuple[int, ...]) -> list[str]:
     names = sorted(os.listdir(folder))
-    patterns = (_SPLIT, _HPARAMS_FOLDER, _RUNS_FOLDER, _TRAINER_FILE, _TABLE_NAME, _LOG_NAME)
+    folders = _SPLIT, _HPARAMS_FOLDER, _RUNS_FOLDER, _VERSION_FOLDER
+    patterns = (*folders, _TRAINER_FILE, _TABLE_NAME, _LOG_NAME)
     events = [name for name in names if "tfevents" in name][-1:]  # the newest
     return events + [n for each in patterns for n in [*filter(each.fullmatch, names)][:300]]

@@ -167,6 +167,14 @@ def test_a_version_that_may_be_anothers_is_not_joined(tmp_path, rival):
     assert not joins()
 
 
+def test_a_pipe_among_the_logs_is_not_opened(tmp_path):
+    make_runs(tmp_path, "version_0", "version_1")
+    os.mkfifo(tmp_path / "pipe.log")
+    (tmp_path / "x.log").write_text(TQDM.format(1))
+    found = trial_of_log(Origin(source="x", path=str(tmp_path / "x.log")), str(tmp_path), "")
+    assert found.id == of_run(tmp_path, "version_1").id
+
+
 def test_a_plug_ins_trial_is_not_rays(site):
     site.feed(Origin(source="mine", trial="a", run="a"), [Sample(1, "loss", 1)])
     site.feed(ray("b"), [Sample(1, "loss", 1)])
