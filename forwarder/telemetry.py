@@ -63,12 +63,13 @@ class Stats:
         self.problem = problem
 
     @property
+    def is_part(self) -> bool:
+        """Whether users know it as a part of the agent, and not as a source or a sink."""
+        return self.role == "agent" or (self.role == "sink" and self.name.startswith(BUILT_IN))
+
+    @property
     def _title(self) -> str:
-        if self.role == "agent":
-            return self.name
-        if self.role == "sink" and self.name.startswith(BUILT_IN):
-            return self.name.removeprefix(BUILT_IN)
-        return f"{self.role} {self.name}"
+        return self.name.removeprefix(BUILT_IN) if self.is_part else f"{self.role} {self.name}"
 
     def _log(self, level: int, reason: str, message: str) -> None:
         now, message = time.monotonic(), message[:_MAX_MESSAGE_LENGTH]

@@ -7,22 +7,20 @@ from typing import TYPE_CHECKING
 
 from forwarder.component.sink import Outcome
 from forwarder.model import MetricBatch
-from forwarder.model.times import SECOND
 from forwarder.plugin import Context, ForwarderError, Sink, SinkConfig
 from forwarder.trials.batches import identify_batch
 from forwarder.trials.folding import Entry
 from forwarder.trials.node import LocalNode
 from forwarder.trials.series import trial_series
 from forwarder.trials.settings import TrialsConfig
+from forwarder.trials.status import FILE_KINDS, SILENT_AFTER_NS
 from forwarder.trials.table import TrialTable
 from forwarder.trials.writers import Writers
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
 
-_RECENT_NS = 600 * SECOND
 _MAX_EARLIER = 500
-_FILES = ("events", "file")
 
 
 class TrialTableSinkConfig(SinkConfig, frozen=True, kw_only=True):
@@ -75,17 +73,17 @@ class TrialTableSink(Sink[TrialTableSinkConfig, MetricBatch]):
 
     def _watch_earlier_writers(self) -> None:
         """Or a run that ended just before a restart would seem to be running again."""
-        since_ns = time.time_ns() - _RECENT_NS
+        since_ns = time.time_ns() - SILENT_AFTER_NS
         recent = [trial for trial in self.table.recent(_MAX_EARLIER) if trial.updated_ns > since_ns]
         for trial in reversed(recent):
-            for member in trial.members.values() if trial.kind in _FILES else ():
+            for member in trial.members.values() if trial.kind in FILE_KINDS else ():
                 if member.path.startswith("/"):
                     self._writers.watch(member.path, trial.id)
         self._writers.search()
 
     def _watch_writer(self, entry: Entry) -> None:
         identity, update = entry.identity, entry.update
-        if identity.kind in _FILES and identity.path.startswith("/"):
+        if identity.kind in FILE_KINDS and identity.path.startswith("/"):
             alive_ns = entry.samples[-1].time_ns if entry.samples else update and update.alive_ns
-            if entry.heard_ns - (alive_ns or 0) < _RECENT_NS:
+            if entry.heard_ns - (alive_ns or 0) < SILENT_AFTER_NS:
                 self._writers.watch(identity.path, identity.id)

@@ -21,7 +21,7 @@ SILENT_AFTER_NS = 600 * SECOND
 _LAST_FLUSH_NS = 2 * SECOND  # a dying program's other files are written this long after its crash
 # A log that is read later has only its file's time, and a job's epilogue may have moved that.
 _EPILOGUE_NS = 120 * SECOND
-_FILES = ("events", "file")
+FILE_KINDS = ("events", "file")
 _ENDED: tuple[TrialStatus, ...] = ("FAILED", "STOPPED", "SUCCEEDED")
 _PRECEDENCE: tuple[TrialStatus, ...] = ("RUNNING", "PENDING", *_ENDED, "UNKNOWN")
 _ENDED_PHASES: dict[str, TrialStatus] = {"Succeeded": "SUCCEEDED", "Failed": "FAILED"}
@@ -43,7 +43,7 @@ def infer_statuses(
     members = list(trial.members.values())
     for member in members:
         pod = cluster.pod(member.pod_uid) if cluster and member.pod_uid else None
-        if trial.kind in _FILES and _was_outlived(member, members):
+        if trial.kind in FILE_KINDS and _was_outlived(member, members):
             member.keep_error_text()
             member.status, member.failures = None, ()
         if member.status in ("PENDING", "RUNNING"):
@@ -120,7 +120,7 @@ def is_stalled(trial: Trial, now_ns: int) -> bool:
     """Whether it is running, and has been silent for far longer than its own pace."""
     running = [member for member in _current(trial).values() if member.status == "RUNNING"]
     running = [member for member in running if not member.is_auxiliary]
-    if status_of(trial) != "RUNNING" or (trial.kind in _FILES and _may_be_finished(running)):
+    if status_of(trial) != "RUNNING" or (trial.kind in FILE_KINDS and _may_be_finished(running)):
         return False
     trained = [member for member in running if member.last_ns]
     limits = [m.pace.patience(buffered=m.medium == "events") for m in trained]

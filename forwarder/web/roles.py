@@ -23,6 +23,6 @@ class Roles(NamedTuple):
 
 
 def role_and_name(stats: Stats) -> tuple[str, str]:
-    if stats.role == "agent" or (stats.role == "sink" and stats.name.startswith(BUILT_IN)):
+    if stats.is_part:
         return "part", stats.name.removeprefix(BUILT_IN)
     return stats.role, stats.name
