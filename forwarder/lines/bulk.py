@@ -5,6 +5,7 @@ costs more than a short match does. So it gets the lines as one text, each behin
 substitution leaves one answer for each. It finds the next newline without stepping through a line.
 """
 
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import repeat
 
@@ -15,6 +16,7 @@ from pcre2._cy import SubstituteOption, substitute  # `Pattern.sub` always keeps
 _NO_UTF_CHECK = 0x40000000
 _REPLACE = int(SubstituteOption.GLOBAL | SubstituteOption.UNSET_EMPTY) | _NO_UTF_CHECK
 _COLLECT = _REPLACE | int(SubstituteOption.REPLACEMENT_ONLY)
+_COLLECT_FIRST = _COLLECT & ~int(SubstituteOption.GLOBAL)
 
 
 class BulkPattern:
@@ -29,6 +31,9 @@ class BulkPattern:
         with suppress(pcre2.LibraryError):
             compiled.jit_compile()
         self._code = compiled._pcre2_code
+
+    def occurs_in(self, lines: bytes) -> bool:
+        return bool(substitute(self._code, b"+", lines, 0, _COLLECT_FIRST)[0])
 
     def replace(self, template: bytes, lines: bytes) -> bytes:
         result: bytes = substitute(self._code, template, lines, 0, _REPLACE)[0]
@@ -45,7 +50,7 @@ def within_line(pattern: str) -> BulkPattern:
     return BulkPattern(("(*UTF)(*LF)" + pattern.replace("[^", r"[^\n")).encode())
 
 
-def join_lines(texts: list[str]) -> bytes:
+def join_lines(texts: Sequence[str]) -> bytes:
     """Each line behind a newline, with one more at the end."""
     if all(map(str.isascii, texts)):
         joined = "\n".join(["", *texts, ""]).encode()
@@ -57,7 +62,17 @@ def join_lines(texts: list[str]) -> bytes:
     return join_lines([text.replace("\n", "\r") for text in texts])
 
 
+def lines_holding(needle: str, joined: bytes) -> Iterator[int]:
+    """The indexes of those lines, by one SIMD search of what `join_lines` gave."""
+    index, start = -1, 0
+    while (found := stringzilla.find(joined, needle, start)) >= 0:
+        index += stringzilla.count(joined, "\n", start, found)
+        yield index
+        start = stringzilla.find(joined, "\n", found)
+
+
 def split_lines(joined: bytes, errors: str = "strict") -> list[str]:
     """The reverse of `join_lines`. `str.split` would step through each line."""
     lines = stringzilla.Str(joined).split_iter("\n")
-    return list(map(stringzilla.Str.decode, lines, repeat("utf-8"), repeat(errors)))[1:-1]
+    options = () if errors == "strict" else (repeat("utf-8"), repeat(errors))
+    return list(map(stringzilla.Str.decode, lines, *options))[1:-1]

@@ -25,7 +25,7 @@ from forwarder.model.logs import to_stamp
 
 UNFINISHED_WAIT = 300.0
 _UNFINISHED_TRACE_WAIT = 30.0
-_LINES_PER_BATCH = 2048
+_LINES_PER_BATCH = 3072
 
 
 class DecoderState(Transcoder, omit_defaults=True):

@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterable
 from itertools import count, islice
 from typing import Any
 
-from msgspec.structs import astuple
-
 from forwarder.lines import traces
 from forwarder.lines.columns import NO_STREAM, STDERR, STDOUT, STREAM_KEYS, Lines, Odd
 from forwarder.lines.joining import Joiner, Verdict
@@ -21,10 +19,11 @@ from forwarder.lines.metrics.state import MetricState
 from forwarder.lines.options import LineOptions
 from forwarder.lines.output import CUT, STALLED, WHOLE, Output, own_stamp
 from forwarder.lines.payloads import may_be_object, parse_clean_object
-from forwarder.lines.progress import BAR_SIGNS, last_frame, looks_like_bar, split_after_bar
+from forwarder.lines.progress import last_frame, looks_like_bar, split_after_bar
 from forwarder.lines.scanning import Clue, Scan, scan
 from forwarder.lines.severity import ALARMING, NOTABLE
 from forwarder.lines.spool import Spool
+from forwarder.lines.trace_rules import ENDINGS
 from forwarder.lines.traces import MULTILINE, Held
 from forwarder.lines.whole_records import add_whole
 from forwarder.lines.writers import Writer
@@ -152,11 +151,11 @@ class RecordDecoder(Joiner):
         output, holding, plain_writers = self.output, self._holding, self.writers.plain
         add_text, add_payload = output.add_text, output.add_payload
         defaults, has_users_rule = self._defaults, self._starts_record
-        trace_signs, endings, bar_signs, is_redrawn = astuple(scanned.signs)
         for index, stamp, stream, text, search, prefix, said, body, clue in rows:
             try:
+                level, may_begin, may_be_json, _, has_sign = clue
                 writer = self.writers.behind(stream, prefix) if prefix else plain_writers[stream]
-                if is_redrawn and "\r" in said and self._redraws(writer, stamp, text, said, search):
+                if has_sign and "\r" in said and self._redraws(writer, stamp, text, said, search):
                     continue
                 if has_users_rule:
                     self._decode_by_users_rule(writer, stamp, text, said, body, search)
@@ -164,7 +163,6 @@ class RecordDecoder(Joiner):
                 if holding and self._continues(writer, stamp, text, body):
                     continue
 
-                level, may_begin, may_be_json, _ = clue
                 if may_be_json:
                     if (payload := parse_clean_object(said)) is not None:
                         if holding:
@@ -177,15 +175,14 @@ class RecordDecoder(Joiner):
                 if level:
                     why, writer.last = "a marker", (level, stamp, body[_END])
                     may_begin = level in NOTABLE and (
-                        may_begin or bool(holding) or _may_lead(index, scanned, streams)
+                        may_begin or has_sign or bool(holding) or _may_lead(index, scanned, streams)
                     )
                 else:
                     level, why = defaults[stream]
-                    for sign in trace_signs:
-                        may_begin = may_begin or sign in body
-                    if may_begin or assumed or writer.last or bar_signs:
-                        level, why = self._unmarked(writer, stamp, body, assumed, bar_signs)
-                if endings and body.endswith(endings):
+                    may_begin = may_begin or has_sign
+                    if may_begin or assumed or writer.last:
+                        level, why = self._unmarked(writer, stamp, body, assumed, may_begin)
+                if has_sign and body.endswith(ENDINGS):
                     may_begin = True
                 if may_begin and self._begins(writer, stamp, text, said, body, search, level, why):
                     continue
@@ -206,7 +203,7 @@ class RecordDecoder(Joiner):
         stamp: int,
         body: str,
         assumed: Verdict | None,
-        bar_signs: tuple[str, ...],
+        may_be_bar: bool,
     ) -> Verdict:
         if assumed:
             return assumed
@@ -215,10 +212,8 @@ class RecordDecoder(Joiner):
         verdict = self._defaults[writer.stream]
         if writer.last:
             verdict = _continuation(writer, stamp, body) or verdict
-        if verdict[0] != "INFO":
-            for sign in bar_signs:
-                if sign in body and looks_like_bar(body):
-                    return _BAR
+        if may_be_bar and verdict[0] != "INFO" and looks_like_bar(body):
+            return _BAR
         return verdict
 
     def _begins(
@@ -284,7 +279,7 @@ class RecordDecoder(Joiner):
             level, why = (
                 (marked, "a marker")
                 if marked
-                else self._unmarked(writer, stamp, body, None, BAR_SIGNS)
+                else self._unmarked(writer, stamp, body, None, may_be_bar=True)
             )
             held = Held(MULTILINE, stamp, [text], level, marked=marked, why=why)
             self._begin(writer, held)
@@ -305,15 +300,15 @@ def _without_odd(lines: Lines) -> list[str]:
 
 def _may_lead(index: int, scanned: Scan, streams: list[str]) -> bool:
     """A warning or an error is held, unless the next line is here and is no part of it."""
-    following, prefixes, bodies, signs = index + 1, scanned.prefixes, scanned.bodies, scanned.signs
+    if (following := index + 1) == len(streams):
+        return True
+    _, _, _, may_follow, has_sign = scanned.clues[following]
     return (
-        following == len(streams)
+        may_follow
+        or has_sign
         or streams[following] != streams[index]
-        or scanned.clues[following][-1]
-        or prefixes[following] != prefixes[index]
-        or (signs.is_redrawn and "\r" in bodies[index] + bodies[following])
-        or bodies[following].endswith(signs.endings)
-        or _quotes_an_error(bodies[index])
+        or scanned.prefixes[following] != scanned.prefixes[index]
+        or _quotes_an_error(scanned.bodies[index])
     )
 
 

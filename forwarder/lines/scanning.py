@@ -1,12 +1,12 @@
 """Runs the patterns that every line needs over a whole read at once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 import msgspec
 import stringzilla
 
-from forwarder.lines.bulk import BulkPattern, join_lines, within_line
+from forwarder.lines.bulk import BulkPattern, join_lines, lines_holding, within_line
 from forwarder.lines.launchers import PREFIX, describe
 from forwarder.lines.markers import marker_pattern, severity_of_word
 from forwarder.lines.progress import BAR_SIGNS
@@ -14,18 +14,10 @@ from forwarder.lines.trace_rules import ENDINGS, MAY_MATTER, RULES, SIGNS
 from forwarder.model import Severity
 from forwarder.text import ESCAPES
 
-# A line's marker, and three quick checks: whether it may be blank or begin a record of several
-# lines, whether it may be a JSON object, and whether it may belong to a message above it.
-Clue = tuple[Severity | None, bool, bool, bool]
-
-
-class Signs(msgspec.Struct, gc=False):
-    """Those that some line of the read may have. No line needs to be searched for the others."""
-
-    traces: tuple[str, ...]
-    endings: tuple[str, ...]
-    bars: tuple[str, ...]
-    is_redrawn: bool
+# A line's marker, and four quick checks: whether it may be blank or begin a record of several
+# lines, whether it may be a JSON object, whether it may belong to a message above it, and whether
+# it may hold a carriage return, or the sign of a trace or a bar.
+Clue = tuple[Severity | None, bool, bool, bool, bool]
 
 
 class Scan(msgspec.Struct, gc=False):
@@ -35,11 +27,12 @@ class Scan(msgspec.Struct, gc=False):
     saids: list[str]  # the text behind that
     bodies: list[str]  # the same without colour codes
     clues: list[Clue]
-    signs: Signs
 
 
 _FEW_LINES = 3
 _UNMARKED = frozenset("-+^")
+_SIGNS_OF_MARKED = ("\r", *ENDINGS)  # the others matter only in a line with no marker
+_SIGNS = (*_SIGNS_OF_MARKED, *SIGNS, *BAR_SIGNS)
 # Each line is behind a newline, and so is the end of the last.
 _PREFIX_OR_NONE = within_line(rf"\n(?!\z)({PREFIX})?+")
 _PREFIX = within_line(rf"\n{PREFIX}")
@@ -63,20 +56,23 @@ def scan(texts: list[str], is_prefix: Callable[[str, str], bool]) -> Scan:
     """`is_prefix` has the last word on a bare number, given that and its line."""
     joined = join_lines(texts)
     prefixes, saids = [""] * len(texts), texts
-    if _PREFIX.collect(b"+", joined):
-        prefixes = found = _answers(_PREFIX_OR_NONE, b"$1\n", joined)
-        if any(describe(prefix).is_label for prefix in set(found)):
-            pairs = zip(found, texts, strict=True)
+    if _PREFIX.occurs_in(joined):
+        prefixes = _answers(_PREFIX_OR_NONE, b"$1\n", joined)
+        if any(describe(prefix).is_label for prefix in set(prefixes)):
+            pairs = zip(prefixes, texts, strict=True)
             prefixes = [prefix if is_prefix(prefix, text) else "" for prefix, text in pairs]
         saids = list(map(str.removeprefix, texts, prefixes))
-        joined = _PREFIX.replace(b"\n", joined) if prefixes == found else join_lines(saids)
+        joined = join_lines(saids)
     bodies = saids
     if b"\x1b" in joined:
         joined = _COLOURS.replace(b"", joined)
         plain = zip(saids, stringzilla.Str(joined)[1:-1].split_iter("\n"), strict=True)
         bodies = [str(body) if "\x1b" in said else said for said, body in plain]
     answers = _answers(_CLUES, b"$*MARK$1\n", joined)
-    return Scan(prefixes, saids, bodies, list(map(_clue, answers)), _signs_in(joined, answers))
+    clues = list(map(_clue, answers))
+    for index in _lines_with_signs(joined, answers):
+        clues[index] = _clue(answers[index], True)
+    return Scan(prefixes, saids, bodies, clues)
 
 
 def _answers(pattern: BulkPattern, template: bytes, joined: bytes) -> list[str]:
@@ -84,17 +80,16 @@ def _answers(pattern: BulkPattern, template: bytes, joined: bytes) -> list[str]:
 
 
 @lru_cache(maxsize=256)
-def _clue(answer: str) -> Clue:
+def _clue(answer: str, has_sign: bool = False) -> Clue:
     start, word = answer[0], answer[1:]
-    return severity_of_word(word) if word else None, start in "^{", start == "{", start != "-"
+    level = severity_of_word(word) if word else None
+    return level, start in "^{", start == "{", start != "-", has_sign
 
 
-def _signs_in(joined: bytes, answers: list[str]) -> Signs:
+def _lines_with_signs(joined: bytes, answers: list[str]) -> Iterable[int]:
     """A search of the whole read is made only where it can spare several lines theirs."""
-    signs = Signs(SIGNS, ENDINGS, BAR_SIGNS, b"\r" in joined)
-    if len(answers) > _FEW_LINES:
-        has = stringzilla.Str(joined).__contains__
-        signs.endings = tuple(filter(has, ENDINGS))
-        if not _UNMARKED.isdisjoint(answers):
-            signs.traces, signs.bars = tuple(filter(has, SIGNS)), tuple(filter(has, BAR_SIGNS))
-    return signs
+    if len(answers) <= _FEW_LINES:
+        return range(len(answers))
+    signs = _SIGNS_OF_MARKED if _UNMARKED.isdisjoint(answers) else _SIGNS
+    present = filter(stringzilla.Str(joined).__contains__, signs)
+    return {index for sign in present for index in lines_holding(sign, joined)}

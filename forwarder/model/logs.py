@@ -13,6 +13,7 @@ from itertools import groupby
 from typing import Any, ClassVar, Literal, Self, get_args
 
 import msgspec
+import stringzilla
 
 from forwarder.model.origin import Origin
 from forwarder.model.times import SECOND
@@ -145,7 +146,7 @@ class LogBatch(msgspec.Struct):
             items: list[Any] = split_packed(self.data)
             items[::2] = [_ENTRY_START + bytes(stamp)[len(_UINT64) :] for stamp in items[::2]]
             return b"".join(items)
-        entries = self.data.rsplit(POD_RECORD_JOINT)  # the faster search in CPython
+        entries: list[Any] = list(stringzilla.Str(self.data).split_iter(POD_RECORD_JOINT))
         if not self.is_cut_into_records(len(entries)):
             return b"".join(
                 _ENTRY_START + to_stamp(time_ns).to_bytes(8) + _encode(record)
@@ -153,8 +154,8 @@ class LogBatch(msgspec.Struct):
             )
         record_end = _POD_KEY + self.origin.packed_kubernetes
         start = header_size(self.data) + len(_UINT64)
-        entries[0] = _ENTRY_START + entries[0][start:]
-        entries[-1] = entries[-1][: -len(POD_RECORD_END)] + record_end
+        entries[0] = _ENTRY_START + bytes(entries[0])[start:]
+        entries[-1] = bytes(entries[-1])[: -len(POD_RECORD_END)] + record_end
         return (record_end + _ENTRY_START).join(entries)
 
     def rebuilt(self, changes: Mapping[int, dict[str, Any] | None]) -> Self:

@@ -33,7 +33,8 @@ def break_on_poison(monkeypatch, owner, name):
 
 
 @pytest.mark.parametrize(
-    "rule", [(scanning, "_signs_in"), (MetricExtractor, "from_text"), (traces, "next_phase")]
+    "rule",
+    [(scanning, "_lines_with_signs"), (MetricExtractor, "from_text"), (traces, "next_phase")],
 )
 def test_a_rule_that_raises_costs_only_its_own_line(monkeypatch, rule):
     break_on_poison(monkeypatch, *rule)

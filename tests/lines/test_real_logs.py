@@ -9,8 +9,7 @@ import yaml
 
 from forwarder.lines import scanning, traces
 from forwarder.lines.options import LineOptions
-from forwarder.lines.progress import BAR_SIGNS
-from forwarder.lines.trace_rules import ENDINGS, RULES, SIGNS
+from forwarder.lines.trace_rules import RULES
 from tests.support.batches import cri
 from tests.support.decoding import cut, decode
 from tests.support.line_cases import MORE_CASES
@@ -130,8 +129,7 @@ def test_the_quick_checks_change_no_record(monkeypatch):
     data = cri(*(line for text in sorted(texts) for line in ("ERROR a", text, "WARN b", text)))
     data += b"".join(map(log, LOGS))
     quick = decode(data).records
-    clue, signs = scanning._clue, scanning.Signs(SIGNS, ENDINGS, BAR_SIGNS, True)
+    clue = scanning._clue
     monkeypatch.setattr(traces, "may_matter", re.compile("").match)
-    monkeypatch.setattr(scanning, "_clue", lambda answer: (clue(answer)[0], True, True, True))
-    monkeypatch.setattr(scanning, "_signs_in", lambda joined, has_unmarked: signs)
+    monkeypatch.setattr(scanning, "_clue", lambda answer, *_: (clue(answer)[0], *[True] * 4))
     assert decode(data).records == quick

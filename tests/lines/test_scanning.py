@@ -8,11 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from forwarder.lines import traces
+from forwarder.lines.bulk import join_lines, lines_holding
 from forwarder.lines.launchers import LAUNCHERS, behind_prefix
 from forwarder.lines.markers import MARKERS, marked_severity
 from forwarder.lines.payloads import may_be_object
+from forwarder.lines.progress import BAR_SIGNS
 from forwarder.lines.scanning import scan
-from forwarder.lines.trace_rules import RULES
+from forwarder.lines.trace_rules import ENDINGS, RULES, SIGNS
 from forwarder.lines.traces import may_matter
 from forwarder.text import strip_colours
 from tests.support.batches import cri
@@ -36,11 +38,13 @@ def assert_same_as_alone(texts):
     assert scanned.bodies == [strip_colours(said) for said in scanned.saids]
     for body, clue in zip(scanned.bodies, scanned.clues, strict=True):
         is_object = bool(may_be_object(body))
-        level, may_begin, may_be_json, may_follow = clue
+        level, may_begin, may_be_json, may_follow, has_sign = clue
         assert (level, may_be_json) == (None if is_object else marked_severity(body), is_object)
         assert may_follow == (is_object or body.isspace() or bool(may_matter(body))), body
         if not body.strip() or (may_follow and traces._STARTS.pattern.match(body)):
             assert may_begin, body
+        signs = ("\r", *ENDINGS, *(() if level or is_object else (*SIGNS, *BAR_SIGNS)))
+        assert has_sign or not any(sign in body for sign in signs), body
 
 
 def test_the_lines_of_real_logs():
@@ -54,11 +58,17 @@ def test_lines_made_of_parts_of_the_rules_examples(texts):
     assert_same_as_alone(texts)
 
 
+@given(st.lists(st.text("ab\n\ré━", max_size=8)), st.sampled_from(["a", "ab", "━"]))
+def test_the_lines_that_hold_a_needle(texts, needle):
+    holding = [index for index, text in enumerate(texts) if needle in text]
+    assert list(lines_holding(needle, join_lines(texts))) == holding
+
+
 def test_a_text_with_newlines_of_its_own_does_not_shift_the_others():
     texts = ["[rank1]: \x1b[1mINFO a\nERROR b", '{\n"a": 1}', "WARNING c"]
     scanned = scan(texts, lambda prefix, text: True)
     assert scanned.prefixes == ["[rank1]: ", "", ""]
-    assert [(level, is_json) for level, _, is_json, _ in scanned.clues] == [
+    assert [(level, is_json) for level, _, is_json, *_ in scanned.clues] == [
         ("INFO", False),
         (None, True),
         ("WARNING", False),

@@ -2,11 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from itertools import accumulate, repeat
-from typing import Any
 
-import stringzilla
-
+from forwarder.lines.bulk import join_lines, lines_holding
 from forwarder.lines.metrics import steps, tables, wrapping
 from forwarder.lines.metrics.state import MetricState
 
@@ -27,11 +24,11 @@ def needles_for(names: tuple[str, ...]) -> list[str] | None:
 def lines_to_read(needles: list[str], texts: Sequence[str], state: MetricState) -> Sequence[int]:
     if any(context.table or context.wrapped for context in state.contexts.values()):
         return range(len(texts))
-    joined = stringzilla.Str("\n".join(texts))
-    hits = _lines_holding(needles, joined, len(texts))
+    joined = join_lines(texts)
+    hits = {index for needle in needles for index in lines_holding(needle, joined)}
     first_table = len(texts)
     for word, confirm in _SIGNS.items():
-        for index in _lines_holding([word], joined, len(texts)):
+        for index in lines_holding(word, joined):
             if match := confirm(texts[index]):
                 hits.add(index)
                 if match[1] is not None:
@@ -43,16 +40,3 @@ def lines_to_read(needles: list[str], texts: Sequence[str], state: MetricState) 
                 break
             hits.add(index)
     return sorted(hits)
-
-
-def _lines_holding(needles: Sequence[str], joined: Any, count: int) -> set[int]:
-    """One SIMD search of the whole batch for each needle, at a quarter of `str.find`'s cost."""
-    found: set[int] = set()
-    for needle in needles:
-        gaps = joined.split(needle)
-        if len(gaps) > 1:
-            *indexes, last = accumulate(map(stringzilla.count, gaps, repeat("\n")))
-            if last != count - 1:  # a text has newlines of its own
-                return set(range(count))
-            found.update(indexes)
-    return found
