@@ -7,7 +7,7 @@ from forwarder.plugin import SinkConfig
 from forwarder.sinks.latest_values import LatestValuesSink
 from forwarder.sinks.trial_table import TrialTableSink, TrialTableSinkConfig
 
-_WINDOW = Size(256 << 10)  # they wait for no network, so a larger one would only cost memory
+_WINDOW = Size(128 << 10)  # they wait for no network, so a larger one would only cost memory
 
 
 def built_in_sinks(config: Config) -> dict[str, ComponentSpec]:
