@@ -22,6 +22,8 @@ class MemoryBudget:
 
     def hold(self, holder: Hashable, size: int) -> None:
         """Records how many bytes `holder` has now. With none, it is forgotten."""
+        if self._held.get(holder, 0) == size:
+            return
         with self._lock:
             self.used += size - self._held.pop(holder, 0)
             if size:

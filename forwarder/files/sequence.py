@@ -4,12 +4,14 @@ The oldest file with unread bytes is always the one read, which also covers a la
 renamed file.
 """
 
-import copy
 import errno
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from operator import attrgetter
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from forwarder.errors import describe
 from forwarder.files.gunzip import BadGzip
@@ -21,6 +23,7 @@ from forwarder.telemetry import Stats
 LINGER = 5.0  # seconds that a rotated or deleted file stays open for a late write
 _PEEK_OVERLAP = 4096
 _BYTES_PER_LINE = 150  # to estimate a loss, when the lines themselves cannot be seen
+_unread: Callable[[LogFile], int] = attrgetter("unread")
 
 
 class Chunk(NamedTuple):
@@ -52,7 +55,7 @@ class FileSequence:
 
     @property
     def unread(self) -> int:
-        return sum([file.unread for file in self._open_or_unread])
+        return sum(map(_unread, self._open_or_unread))
 
     @property
     def is_listed(self) -> bool:
@@ -104,10 +107,10 @@ class FileSequence:
                 for each in reversed(files):
                     if each.descriptor is not None and not each.compressed:
                         each.measure()
-            file = next((file for file in files if file.unread), files[-1] if files else None)
+            file = next(filter(_unread, files), files[-1] if files else None)
             if file is None or (file.compressed and not file.unread):
                 return None
-            before = copy.copy(file.checkpoint)
+            before = replace(file.checkpoint)
             starts_file = before.offset == before.hole
             if (
                 starts_file
@@ -137,7 +140,7 @@ class FileSequence:
                 self.changed = True
                 data = file.without_hole(data) if starts_file else data
                 return Chunk(data, starts_file, starts_file and before.follows_gap, file, before)
-            if not any(other.unread for other in files):
+            if not any(map(_unread, files)):
                 return None
         return None
 

@@ -40,6 +40,8 @@ class StoredSpool:
 
     def changes(self) -> dict[str, bytes | None]:
         """What to stage. A part that was put and taken since the last time is never written."""
+        if not (self._stored or self._parts):
+            return {}
         taken = dict.fromkeys(self._stored - self._parts.keys())
         new = {handle: data for handle, data in self._parts.items() if data}
         return {f"{_PREFIX}{handle}": data for handle, data in (taken | new).items()}

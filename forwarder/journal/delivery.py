@@ -161,7 +161,7 @@ class Delivery:
             set_aside(self._context, batch.slice(index, index + 1), reason)
         piece.done = True
         self._stats.records[batch.stream] += len(batch) - len(refused)
-        self._stats.bytes += batch.size
+        self._stats.bytes += piece.size
         return None
 
     def _save_cursor(self) -> None:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from forwarder.config import Selection
 from forwarder.journal.cursors import Cursor
@@ -14,15 +14,19 @@ from forwarder.model import Batch, LogBatch, Severity
 _MAX_PIECES = 2000
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Piece:
     """Consecutive records of one frame, so the record at index `i` is number `batch.first + i`."""
 
     batch: Batch
     start: Position  # of the frame
     written_ns: int
-    overhead: int = 0  # bytes of memory that `batch.size` leaves out
+    overhead: int = 0  # bytes of memory that `size` leaves out
     done: bool = False
+    size: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.size = self.batch.size
 
 
 class Pending:
@@ -56,7 +60,7 @@ class Pending:
                 break
             if routed := self._route(frame):
                 pieces += routed
-                size += sum([piece.batch.size + piece.overhead for piece in routed])
+                size += sum([piece.size + piece.overhead for piece in routed])
                 self._memory.hold(self, size)
         self._reader.close()  # an open segment would keep its disk space after it is deleted
         if self._reader.position != self._read_to[0]:
@@ -94,12 +98,12 @@ class Pending:
     def next_window(self, limit: int, largest_piece: int) -> list[Piece]:
         """The pieces to send next. Any accepted out of order count too: a crash repeats them."""
         pieces = self._pieces
-        while pieces and pieces[0].batch.size > largest_piece and len(pieces[0].batch) > 1:
+        while pieces and pieces[0].size > largest_piece and len(pieces[0].batch) > 1:
             self.halve(pieces[0])
         window: list[Piece] = []
         size = 0
         for piece in pieces:
-            size += piece.batch.size
+            size += piece.size
             if window and size > limit:
                 break
             if not piece.done:
@@ -141,7 +145,7 @@ class Pending:
         return read_to, [piece for piece in self._pieces[:] if not piece.done]
 
     def _account(self) -> int:
-        size = sum([piece.batch.size + piece.overhead for piece in self._pieces])
+        size = sum([piece.size + piece.overhead for piece in self._pieces])
         self._memory.hold(self, size)
         return size
 

@@ -80,6 +80,10 @@ class Store:
             "logs": Journal(folder / "logs", "logs", max_size - max_size // 4),
             "metrics": Journal(folder / "metrics", "metrics", max_size // 4),
         }
+        self._commit_at = {
+            stream: min(_COMMIT_AT_BYTES, journal.capacity // 8)
+            for stream, journal in self.journals.items()
+        }
         self._cursors = {
             stream: Cursors(journal, self._database, self._stats)
             for stream, journal in self.journals.items()
@@ -152,8 +156,7 @@ class Store:
         ]
         staging.add(Unit(bodies, encode_changes(owner, changes)))
         if staging.changed_bytes >= _COMMIT_AT_BYTES or any(
-            staging.sizes[stream] >= min(_COMMIT_AT_BYTES, journal.capacity // 8)
-            for stream, journal in self.journals.items()
+            staging.sizes[body.stream] >= self._commit_at[body.stream] for body in bodies
         ):
             self.commit()
 

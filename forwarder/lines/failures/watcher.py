@@ -83,6 +83,7 @@ class FailureWatcher:
     def __init__(self, state: WatcherState | None = None) -> None:
         self.state = state or WatcherState()
         self._tail: deque[LogBatch] = deque()
+        self._tail_records = self._tail_size = 0
 
     def watch(self, batches: Sequence[Batch], written_ns: int | None = None) -> TrialUpdate | None:
         """The update that these batches' records call for, if any.
@@ -118,16 +119,17 @@ class FailureWatcher:
     def remember(self, batches: Sequence[Batch], *, sparingly: bool = False) -> int:
         """Keeps the newest records, for `last_lines` and `watch_remembered`. Returns their size."""
         limit = _KEPT_BYTES_SPARINGLY if sparingly else _KEPT_BYTES
-        tail = self._tail
+        tail, records, size = self._tail, self._tail_records, self._tail_size
         for batch in batches:
             if isinstance(batch, LogBatch) and (count := len(batch)):
                 if count > _KEPT_RECORDS:
                     batch = batch.slice(count - _KEPT_RECORDS, count)
                 tail.append(batch)
-        records, size = sum(map(len, tail)), sum(len(batch.data) for batch in tail)
+                records, size = records + len(batch), size + len(batch.data)
         while tail and (size > limit or records - len(tail[0]) >= _KEPT_RECORDS):
             oldest = tail.popleft()
             records, size = records - len(oldest), size - len(oldest.data)
+        self._tail_records, self._tail_size = records, size
         return size
 
     def watch_remembered(self) -> None:
