@@ -202,6 +202,19 @@ def test_an_archive_and_a_checkpoint_that_starts_empty_are_not_text(tmp_path):
     assert agent.context.stats.warnings == {"not_text": 2}
 
 
+@pytest.mark.parametrize("remove", [False, True])
+def test_a_log_that_was_not_text_is_read_once_it_is_written_afresh(agent, log, remove):
+    log.touch()
+    agent.settle()
+    append(log, bytes(range(256)) * 99)
+    assert agent.settle() == []
+    if remove:
+        log.unlink()
+    log.write_bytes(b"a\nb\n")
+    assert agent.settle() == ["a", "b"]
+    assert (agent.context.stats.warnings, agent.lost()) == ({"not_text": 1}, {})
+
+
 @pytest.mark.parametrize("count", [1, 1000])
 def test_a_line_read_between_the_copy_and_the_truncation_repeats_nothing(agent, log, count):
     lines = [f"line {number}" for number in range(count)]

@@ -94,9 +94,10 @@ class PlainLog(LogFollower):
         return [MetricBatch(self.origin, [], TrialUpdate(deleted=True))]
 
     def writer(self, now: float) -> Writer:
-        if self._is_text is None:  # it was empty when it was found
-            self._is_text = holds_text(self.key)
-            if self._is_text is False:
+        # It was empty when it was found, or was no text and may have been written afresh.
+        if not self._is_text and (is_text := holds_text(self.key)) not in (None, self._is_text):
+            self._is_text = is_text
+            if not is_text:
                 warn_not_text(self.context, self.key)
         if self._is_text is False:
             return Writer.EXCLUDED
