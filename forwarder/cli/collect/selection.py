@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable, Sequence
 
 from forwarder.cli.cells import table_cell
-from forwarder.files.run_folders import is_split
+from forwarder.files.run_layout import is_split
 from forwarder.lines.metrics.request import MetricRequest
 from forwarder.model import MetricBatch, Origin
 
