@@ -65,6 +65,7 @@ def wait_until(condition: Callable[[], object], forwarder: subprocess.Popen, wha
 
 def start(cleanup: ExitStack, command: list[str], **options: object) -> subprocess.Popen:
     process = cleanup.enter_context(subprocess.Popen(command, **options))
+    cleanup.callback(process.wait)  # after Ctrl-C, Popen itself waits only for a moment
     cleanup.callback(process.terminate)
     return process
 

@@ -43,14 +43,17 @@ def test_the_demo_shows_intact_records_and_metrics_and_ends_by_itself(tmp_path):
 
 def test_with_stay_the_page_is_served_until_ctrl_c():
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with subprocess.Popen([*DEMO, "--stay"], stdout=subprocess.PIPE, text=True) as demo:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*DEMO, "--stay"], **pipes) as demo:
         try:
             invitation = next(line for line in demo.stdout if line.startswith("Open the trials"))
             url = re.search(r"http://\S+", invitation)[0]
             trials = json.load(opener.open(f"{url}api/v1/trials"))["trials"]
         finally:
             demo.send_signal(signal.SIGTERM)
+        problems = demo.communicate()[1]
     assert demo.returncode == 0
+    assert "ERROR" not in problems
     trials = {trial["name"]: trial for trial in trials}
     statuses = {name: trial["status"] for name, trial in trials.items()}
     assert statuses == {"t-1": "SUCCEEDED", "t-2": "SUCCEEDED", "t-3": "FAILED"}
