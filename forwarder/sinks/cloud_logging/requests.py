@@ -7,7 +7,7 @@ from itertools import accumulate
 from forwarder.protobuf_fields import Memo, field_start, framed, integer_field
 from forwarder.sinks.cloud_logging.entries import Entries
 
-REQUEST_SIZE = 1 << 18  # far under the 10 MB limit, so that a window is several requests
+REQUEST_SIZE = 1 << 19  # far under the 10 MB limit, so that a window is several requests
 _POOL_BELOW = 100  # entries; for fewer, a call costs more than repeating the resource in each
 _MAX_POOLED_ENTRIES = 1000
 _PARTIAL_SUCCESS, _DRY_RUN = integer_field(5, True), integer_field(6, True)
