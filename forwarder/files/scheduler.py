@@ -10,7 +10,7 @@ from forwarder.files.config import LinesConfig
 from forwarder.files.log_follower import LogFollower, State
 from forwarder.plugin import SourceContext
 
-POLL_INTERVAL = 0.275  # most of a steady cost is for each round, and a line may wait 0.3 s
+POLL_INTERVAL = 0.275  # a steady cost is mostly by the round, and most lines may wait 0.3 s
 _POLL_INTERVAL_FOR_KATIB = 0.1  # its controller races a trial's last line
 _BUSY_ROUND = 0.1  # seconds of reading between commits
 _LAST_READS = 3.0

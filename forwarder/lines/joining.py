@@ -12,6 +12,7 @@ from forwarder.lines.trace_rules import DONE, JSON_RULE, WARNING_RULE
 from forwarder.lines.traces import MAX_TRACE_SIZE, MULTILINE, PHASES, Held
 from forwarder.lines.writers import MAX_HELD, Writer, Writers, is_stale
 from forwarder.model import Severity
+from forwarder.text import strip_colours
 
 Verdict = tuple[Severity, str]  # a severity, and the rule that gave it
 
@@ -182,7 +183,7 @@ class Joiner(ABC):
             output.add_text(held.stamp, stream, first, level, rank, held.why)
             held.maybe[:0] = [(held.stamp, line) for line in others]
             return
-        stamp = own_stamp(stream, said) or held.stamp
+        stamp = own_stamp(stream, strip_colours(said)) or held.stamp
         if piece:
             output.add_piece(stamp, stream, text, level, piece)
         else:

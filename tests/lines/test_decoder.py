@@ -86,6 +86,14 @@ def test_a_step_of_the_wall_clock_cuts_nothing_and_stamps_no_later_line():
     ]
 
 
+@pytest.mark.parametrize("after", [[], ["INFO ok"], ["INFO 3 it/s", "INFO ok", "ok", "ok"]])
+@pytest.mark.parametrize("level", ["INFO", "WARNING", "ERROR"])
+def test_a_coloured_line_of_a_plain_file_has_its_own_time(level, after):
+    lines = [f"\x1b[32m1970-01-01T00:00:05Z\x1b[0m \x1b[33m{level}\x1b[0m slow", *after]
+    decoded = decode("".join(f"{line}\n" for line in lines).encode(), framing="auto")
+    assert (decoded.records[0]["severity"], decoded.times[0]) == (level, 5 * 10**9)
+
+
 def test_a_plain_files_record_has_the_lines_own_time():
     lines = f"{TIME} loss=1", f'{{"time": "{TIME}"}}', f"[rank1]: {TIME} ERROR x", "none"
     result = decode("\n".join(lines).replace("2026", "2020").encode(), ["loss"], framing="auto")
