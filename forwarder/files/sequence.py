@@ -193,6 +193,12 @@ class FileSequence:
         self._forget_unlisted()
         self.changed = False
 
+    def start_afresh(self) -> None:
+        """The current file is read from its start, and the rotated ones count as read."""
+        self.close()
+        self.files, self._open_or_unread = [], []
+        self.refresh(skip=attrgetter("rotated"))
+
     def close(self) -> None:
         for file in self.files:
             file.close()

@@ -8,6 +8,8 @@ from tests.support.process import read_jsonl
 from tests.support.programs import wait_for
 from tests.support.stepped import Stepped, compress
 
+BINARY = bytes(range(256)) * 99
+
 
 @pytest.fixture
 def log(tmp_path):
@@ -193,26 +195,70 @@ def test_a_linked_or_renamed_folder_repeats_nothing(tmp_path, step):
 
 def test_an_archive_and_a_checkpoint_that_starts_empty_are_not_text(tmp_path):
     (tmp_path / "run").mkdir()
-    (tmp_path / "run" / "model.tar.gz").write_bytes(gzip.compress(bytes(range(256)) * 99))
+    (tmp_path / "run" / "model.tar.gz").write_bytes(gzip.compress(BINARY))
     (tmp_path / "run" / "model.pt").touch()
     agent = follow(tmp_path, "run")
     agent.settle()
-    append(tmp_path / "run" / "model.pt", bytes(range(256)) * 99)
+    append(tmp_path / "run" / "model.pt", BINARY)
     assert agent.settle() == []
     assert agent.context.stats.warnings == {"not_text": 2}
 
 
-@pytest.mark.parametrize("remove", [False, True])
-def test_a_log_that_was_not_text_is_read_once_it_is_written_afresh(agent, log, remove):
-    log.touch()
-    agent.settle()
-    append(log, bytes(range(256)) * 99)
+@pytest.fixture(params=["found empty", "found binary", "restarted"])
+def binary_log(request, agent, log):
+    if request.param != "found binary":
+        log.touch()
+        agent.settle()
+    append(log, BINARY)
     assert agent.settle() == []
-    if remove:
-        log.unlink()
-    log.write_bytes(b"a\nb\n")
-    assert agent.settle() == ["a", "b"]
-    assert (agent.context.stats.warnings, agent.lost()) == ({"not_text": 1}, {})
+    if request.param == "restarted":
+        agent.restart()
+        assert agent.settle() == []
+    starts = 2 if request.param == "restarted" else 1
+    assert agent.context.stats.warnings.pop("not_text") == starts
+    return log
+
+
+@pytest.mark.parametrize("first_line", ["a", "a" * 5000], ids=["short", "long"])
+@pytest.mark.parametrize("how", ["overwritten", "deleted", "renamed", "copied"])
+def test_a_log_that_was_not_text_is_read_once_it_is_written_afresh(
+    agent, binary_log, how, first_line
+):
+    append(binary_log, BINARY)
+    if how == "deleted":
+        binary_log.unlink()
+    elif how == "renamed":
+        binary_log.rename(f"{binary_log}.1")
+    elif how == "copied":
+        shutil.copy(binary_log, f"{binary_log}.1")
+    binary_log.write_text(f"{first_line}\nb\n")
+    assert agent.settle() == [first_line, "b"]
+    assert (agent.context.stats.warnings, agent.lost()) == ({}, {})
+    append(binary_log, b"c\n")
+    agent.restart()
+    assert agent.settle() == [first_line, "b", "c"]
+
+
+@pytest.mark.parametrize(
+    "start", [b"", b"PK\x03\x04", bytes(1 << 16), b"\x18\0\0\0" + b"a: 1\n" * 999], ids=len
+)
+def test_a_checkpoint_that_is_saved_again_does_not_pass_for_text(agent, binary_log, start):
+    binary_log.write_bytes(start)
+    agent.settle()
+    binary_log.write_bytes(BINARY * 4)
+    assert agent.settle() == []
+    assert not agent.context.stats.warnings
+
+
+@pytest.mark.parametrize("found_empty", [False, True])
+def test_a_log_that_starts_with_control_codes_is_read_whole_once_it_grows(agent, log, found_empty):
+    if found_empty:
+        log.touch()
+        agent.settle()
+    append(log, b"\1\2\3\4\5 start\nhalf a li")
+    assert agent.settle() == []
+    append(log, b"ne\n" + b"more\n" * 200)
+    assert agent.settle() == ["\1\2\3\4\5 start", "half a line"] + ["more"] * 200
 
 
 @pytest.mark.parametrize("count", [1, 1000])

@@ -13,7 +13,7 @@ from forwarder.component.runtime import Runtime
 from forwarder.files.folders.local import leads_to_folder
 from forwarder.files.gunzip import GZIP_MAGIC, plain_head
 from forwarder.files.rotated_names import base_name
-from forwarder.lines.encodings import is_binary
+from forwarder.lines.encodings import is_binary, to_text
 
 _SNIFF_LENGTH = 4096
 
@@ -23,6 +23,7 @@ class Match(NamedTuple):
     device: int
     inode: int
     is_linked: bool
+    written: tuple[int, int]  # its size and time
 
 
 def match_files(patterns: list[str], runtime: Runtime, known: dict[str, Match]) -> dict[str, Match]:
@@ -38,15 +39,17 @@ def match_files(patterns: list[str], runtime: Runtime, known: dict[str, Match]) 
                 continue
             if not stat.S_ISREG(status.st_mode):
                 continue
+            written = status.st_size, status.st_mtime_ns
             if (before := known.get(path)) and before.inode == status.st_ino:
-                matched[path] = before
+                is_same = before.written == written
+                matched[path] = before if is_same else before._replace(written=written)
                 continue
             real = os.path.realpath(path)
             if not real.startswith(own_state) and unrotated(real) not in own_outputs:
                 is_linked = real != os.path.join(
                     os.path.realpath(root), os.path.relpath(path, root)
                 )
-                matched[path] = Match(root, status.st_dev, status.st_ino, is_linked)
+                matched[path] = Match(root, status.st_dev, status.st_ino, is_linked, written)
     return matched
 
 
@@ -110,13 +113,24 @@ def log_of(path: str, known_logs: Collection[str]) -> str:
 
 def holds_text(path: str) -> bool | None:
     """None while it is empty or cannot be read."""
+    return not is_binary(head) if (head := _head_of(path)) else None
+
+
+def has_become_text(path: str) -> bool:
+    """The stricter test, since a binary file that is half written can pass `holds_text`."""
+    head = _head_of(path)
+    has_line = b"\n" in head or len(head) == _SNIFF_LENGTH
+    return has_line and "\0" not in to_text(head) and not is_binary(head)
+
+
+def _head_of(path: str) -> bytes:
     try:
         with open(
             path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)
         ) as file:
             head = file.read(_SNIFF_LENGTH)
     except OSError:
-        return None
+        return b""
     if path.endswith(".gz"):
-        head = plain_head(head)[:_SNIFF_LENGTH] if head.startswith(GZIP_MAGIC) else b""
-    return not is_binary(head) if head else None
+        return plain_head(head)[:_SNIFF_LENGTH] if head.startswith(GZIP_MAGIC) else b""
+    return head

@@ -17,7 +17,7 @@ from forwarder.files.sequence import LINGER
 from forwarder.lines.metrics.request import MetricRequest
 from forwarder.model import Batch, MetricBatch, TrialUpdate
 from forwarder.plugin import Origin, SourceContext
-from forwarder.sources.file.matching import holds_text
+from forwarder.sources.file.matching import has_become_text, holds_text
 from forwarder.text import valid_text
 
 _SETTLE_EVERY = 2.0  # how often a growing log looks for the event files of its run
@@ -94,11 +94,13 @@ class PlainLog(LogFollower):
         return [MetricBatch(self.origin, [], TrialUpdate(deleted=True))]
 
     def writer(self, now: float) -> Writer:
-        # It was empty when it was found, or was no text and may have been written afresh.
-        if not self._is_text and (is_text := holds_text(self.key)) not in (None, self._is_text):
-            self._is_text = is_text
-            if not is_text:
+        if self._is_text is None:  # it was empty when it was found
+            self._is_text = holds_text(self.key)
+            if self._is_text is False:
                 warn_not_text(self.context, self.key)
+        elif not self._is_text and has_become_text(self.key):
+            self.files.start_afresh()
+            self._is_text = True
         if self._is_text is False:
             return Writer.EXCLUDED
         self._unlisted_since = None if self.files.is_listed else self._unlisted_since or now

@@ -6,6 +6,7 @@ from collections import ChainMap
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
+from operator import attrgetter
 from typing import Annotated
 
 from msgspec.structs import replace
@@ -17,7 +18,14 @@ from forwarder.files.rotated_names import FolderIndex, Listed
 from forwarder.files.saved_log import SavedLog, load_saved_logs
 from forwarder.files.scheduler import Scheduler
 from forwarder.plugin import Source, SourceContext, doc
-from forwarder.sources.file.matching import Match, has_its_folder, holds_text, log_of, match_files
+from forwarder.sources.file.matching import (
+    Match,
+    has_become_text,
+    has_its_folder,
+    holds_text,
+    log_of,
+    match_files,
+)
 from forwarder.sources.file.plain_log import PlainLog, list_log, warn_not_text
 
 _RESCAN_INTERVAL = 0.5
@@ -119,24 +127,34 @@ class FileSource(Source[FileSourceConfig]):
         for follower in followers.values():
             follower.refresh()
         claimed = _files_of(followers.values())
-        self._not_text = {p: m for p, m in self._not_text.items() if matched.get(p) == m}
+        self._not_text = {p: m for p, m in self._not_text.items() if p in matched}
         for path, match in sorted(matched.items(), key=lambda item: (item[1].is_linked, item[0])):
-            if (match.device, match.inode) in claimed or path in self._not_text:
+            if (match.device, match.inode) in claimed or self._not_text.get(path) == match:
                 continue
             if (current := log_of(path, known)) in followers:
                 continue
-            if holds_text(path) is False:
-                self._not_text[path] = match
-                warn_not_text(self.context, path)
+            was_not_text = path in self._not_text
+            if not self._is_text(path, match):
                 continue
             follower = self._follow(current, match.root)
-            follower.refresh(skip=partial(self._is_history, current))
+            is_old = attrgetter("rotated") if was_not_text else partial(self._is_history, current)
+            follower.refresh(skip=is_old)
             claimed |= _files_of([follower])
         if not self._has_run:
             self._has_run = True
             for follower in followers.values():
                 follower.stage([])
             self.context.save({_HAS_RUN: True})
+
+    def _is_text(self, path: str, match: Match) -> bool:
+        """A file that is not text is reported once, and looked at again whenever it changes."""
+        if self._not_text.pop(path, None):
+            is_text = has_become_text(path)
+        elif not (is_text := holds_text(path) is not False):
+            warn_not_text(self.context, path)
+        if not is_text:
+            self._not_text[path] = match
+        return is_text
 
     def _is_history(self, current: str, file: Listed) -> bool:
         """Whether a file is from before the first start, and `path` does not ask for it."""
