@@ -62,7 +62,7 @@ class Database:
                 PRAGMA synchronous = NORMAL;
                 PRAGMA secure_delete = OFF;
                 PRAGMA temp_store = MEMORY;
-                PRAGMA cache_size = -512;
+                PRAGMA cache_size = -512; -- KiB; a larger one saves some writes, but no CPU
                 PRAGMA journal_size_limit = 8388608;
             """)
             version = self._number("PRAGMA user_version")
