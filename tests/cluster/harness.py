@@ -2,6 +2,7 @@
 
 import base64
 import json
+import random
 import secrets
 import shutil
 import sys
@@ -96,10 +97,15 @@ class LiveCluster:
     def elect(self, node):
         """Restarts other leaders until that node's forwarder leads."""
         self.forwarder_pod(node)
-        while (leader := poll(self.leader, what="a leader")) != node:
+        for _ in range(40):
+            if (leader := poll(self.leader, what="a leader")) == node:
+                return
+            # A restart takes as long as a candidate's pause. In step, the same node always wins.
+            time.sleep(random.uniform(0, 5))
             pod = self.forwarder_pod(leader)["metadata"]["name"]
             self.kubectl("delete", "pod", pod, "-n", NAMESPACE)
             self.forwarder_pod(leader)
+        raise AssertionError(f"{node} never took the Lease")
 
     @cached_property
     def node_ip(self):
