@@ -139,6 +139,19 @@ def test_the_figures_are_those_of_katibs_sidecar(katib, path, name):
     assert observed(katib, "t") == SHAPES[name].expected
 
 
+@pytest.mark.real
+def test_a_nan_in_a_json_file_aborts_katibs_sidecar_but_not_us(agent, katib, path, capfd):
+    text = '{"acc": "0.5"}\n{"acc": NaN}\n{"acc": "0.7"}\n'
+    shape = Shape(text, (0.5, 0.7, 0.7), is_json=True)
+    path.write_text(text)
+    with pytest.raises(AssertionError, match="invalid character 'N'"):
+        through_katibs_sidecar(katib, settings("katib", shape), path)
+    through_the_sink(agent, settings("sink", shape), text.encode())
+    through_our_collector(katib, settings("collector", shape), path)
+    found = [observed(katib, trial) for trial in ("katib", "sink", "collector")]
+    assert found == [None, shape.expected, shape.expected]
+
+
 def compare(agent, katib, path, data, names, filters=()):
     """Returns how many of the metrics the sidecar found a number for."""
     data, names = b"always=1 always: 1\n" + data, ["always", *names]  # or it drops the others
