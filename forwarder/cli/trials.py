@@ -45,7 +45,8 @@ Trials = list[dict[str, Any]]
 def command(client: "Client", layout: str, **query: Any) -> None:
     """List the trials that a running forwarder knows, those of its peers included.
 
-    The best trial of each experiment is marked with *.
+    The best trial of each experiment is marked with *. Metrics are the latest values, and a SCORE
+    column appears when trials are ranked by other values, as Katib's often are.
 
     \b
     forwarder trials --sort rank --limit 10
@@ -92,6 +93,16 @@ def _trouble(trial: dict[str, Any]) -> str:
     return str(trial["error"] or "").rstrip().rpartition("\n")[2]
 
 
+def _scores(trials: Trials) -> list[Any] | None:
+    """What each trial is ranked by, or None if the latest values already explain the ranks."""
+    scores = [trial["score"] if trial["rank"] else None for trial in trials]
+    differ = (
+        score != trial["metrics"].get(trial["objective"]) and trial["status"] != "FAILED"
+        for trial, score in zip(trials, scores, strict=True)
+    )
+    return scores if any(differ) else None
+
+
 def _print_csv(trials: Trials) -> None:
     from forwarder.trials.export import csv_lines
     from forwarder.trials.query import Column
@@ -132,6 +143,8 @@ def _print_table(trials: Trials, favoured: list[str | None], constants: Containe
         _Column("EXPERIMENT", [trial["experiment"] for trial in trials], limit),
         status := _Column("STATUS", [trial["status"] for trial in trials], limit),
     ]
+    if scores := _scores(trials):
+        first.append(_Column("SCORE", scores, limit, right=True))
     metrics, params = columns_of("metrics"), columns_of("params")
     errors = list(map(_trouble, trials))
     last = [_Column("ERROR", errors, limit)] if any(errors) else []

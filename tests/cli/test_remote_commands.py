@@ -17,7 +17,7 @@ from forwarder.sinks.stdout import StdoutSink
 from tests.support.batches import append, container_log, cri, log_batch, pod_origin
 from tests.support.process import COMMAND, cli
 from tests.support.programs import free_port
-from tests.support.trials import ray, series
+from tests.support.trials import pod, ray, series
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1, in f\nOSError: x'
 HOSTILE = "[red]=cmd()\x1b]0;title\x07\x1b[2J\u202e"
@@ -45,6 +45,19 @@ def test_the_table_marks_the_best_and_keeps_users_text_as_text(sweep):
         ["TRIAL", "EXPERIMENT", "STATUS", "loss", "lr", "ERROR"],
         ["good", "*", "tune", "SUCCEEDED", "0.25", "-0.5"],
         ["[red]=cmd()\\u202e", "tune", "FAILED", "-1", "=1+1", "OSError:", "x"],
+    ]
+
+
+def test_the_table_shows_the_scores_when_the_best_trial_has_not_the_best_latest_value(site):
+    for name, values in {"peaked": [0.9, 0.5], "steady": [0.7]}.items():
+        site.feed(pod(name, trial=name), series("accuracy", values))
+    crash = {"drained": True, "status": "FAILED", "error": TRACEBACK}
+    site.feed(pod("crashed", trial="crashed"), series("accuracy", [0.95]), **crash)
+    assert run(trials, site, "--sort", "rank").stdout.splitlines() == [
+        "TRIAL     EXPERIMENT  STATUS   SCORE  accuracy  ERROR",
+        "peaked *  search      RUNNING    0.9       0.5",
+        "steady    search      RUNNING    0.7       0.7",
+        "crashed   search      FAILED              0.95  OSError: x",
     ]
 
 
