@@ -129,11 +129,12 @@ class ContainerLog(LogFollower):
         return True
 
     def _is_a_forwarders(self) -> bool:
-        """Whether this is a pod of our DaemonSet, whose log goes with it at every rollout."""
+        """Whether this is a pod of our DaemonSet or of the chart's check. Both go at a rollout."""
         (namespace, pod_name, _), cluster = self.name.pod, self._runtime.cluster
         own_stem = os.environ.get("POD_NAME", "").rpartition("-")[0]
         is_ours = cluster is not None and namespace == (cluster.own_namespace or cluster.namespace)
-        return is_ours and bool(own_stem) and pod_name.rpartition("-")[0] == own_stem
+        stems = (own_stem, f"{own_stem}-check")
+        return is_ours and bool(own_stem) and pod_name.rpartition("-")[0] in stems
 
     def _is_own_output(self) -> bool:
         """Whether this is our own container, whose log holds what a `stdout` sink prints."""

@@ -44,13 +44,19 @@ def test_a_pod_deleted_while_its_log_was_closed_is_counted(agent, log, closed_by
     )
 
 
-@pytest.mark.parametrize(("namespace", "is_missed"), [("agents", False), ("leases", True)])
-def test_the_log_of_the_forwarder_before_a_rollout_is_not_missed(
-    agent, monkeypatch, namespace, is_missed
-):
+@pytest.mark.parametrize(
+    ("pod", "is_missed"),
+    [
+        ("agents_forwarder-old", False),
+        ("agents_forwarder-check-g2j4x", False),
+        ("agents_forwarder-demo-g2j4x", True),
+        ("leases_forwarder-old", True),
+    ],
+)
+def test_our_own_logs_from_before_a_rollout_are_not_missed(agent, monkeypatch, pod, is_missed):
     monkeypatch.setenv("POD_NAME", "forwarder-new")
     agent.runtime.cluster = SimpleNamespace(own_namespace="agents", namespace="leases")
-    name = LogName(f"{namespace}_forwarder-old_uid", "forwarder", 0)
+    name = LogName(f"{pod}_uid", "forwarder", 0)
     follower = ContainerLog("log/old", name, agent.source.config, agent.context, None)
     assert follower.files.counts_vanishing == is_missed
 
