@@ -152,6 +152,20 @@ class LiveCluster:
 
         return poll(in_phase, what=f"pod {name} to be {' or '.join(phases)}")
 
+    def wait_for_old_logs_to_go(self):
+        """The kubelet removes deleted pods' logs once a minute. In a restart, that counts a loss."""
+
+        def are_gone():
+            staying = {
+                (pod["namespace"], pod["name"])
+                for each in json.loads(self.kubectl("get", "pods", "-A", "-o", "json"))["items"]
+                if "deletionTimestamp" not in (pod := each["metadata"])
+            }
+            folders = self.on_node("ls", "/var/log/pods").split()
+            return all(tuple(name.split("_")[:2]) in staying for name in folders)
+
+        poll(are_gone, what="the logs of deleted pods to go")
+
     def install(self, values=None, **options):
         """The shipped chart with these values, on empty state, unless it is so installed."""
         if options or (values or {}) != self._values:

@@ -1,4 +1,3 @@
-import json
 import shlex
 
 import pytest
@@ -75,19 +74,8 @@ def test_a_new_pod_with_an_old_name_has_its_own_labels(cluster, namespace):
     ]
 
 
-def logs_of_deleted_pods(cluster):
-    staying = {
-        (pod["namespace"], pod["name"])
-        for each in json.loads(cluster.kubectl("get", "pods", "-A", "-o", "json"))["items"]
-        if "deletionTimestamp" not in (pod := each["metadata"])
-    }
-    folders = cluster.on_node("ls", "/var/log/pods").split()
-    return [name for name in folders if tuple(name.split("_")[:2]) not in staying]
-
-
 def test_a_million_lines_survive_rotation_and_the_deletion_of_our_pod(cluster, namespace):
-    # The kubelet removes those once a minute. One that goes while we are down counts as vanished.
-    poll(lambda: not logs_of_deleted_pods(cluster), what="the logs of earlier pods to go")
+    cluster.wait_for_old_logs_to_go()
     # Over about a minute, since the kubelet looks at sizes every ten seconds.
     batch = LINES // 100
     script = f"for n in $(seq 0 99); do seq $((n * {batch} + 1)) $((n * {batch} + {batch})); sleep 0.6; done; sleep 3600"

@@ -25,6 +25,7 @@ def test_no_line_is_lost_or_repeated_and_the_trials_stay(cluster, namespace, tmp
     old_image = cluster.load_image(old)
     with cluster.further_node(2) as second_node:
         cluster.install(VALUES, image=old_image, chart=old / CHART.relative_to(ROOT))
+        cluster.wait_for_old_logs_to_go()
         nodes = cluster.first_node, second_node.name
         scripts = {
             "busy": counter(0.2, BURST),
