@@ -7,7 +7,6 @@ import yaml
 
 from tests.support.batches import append, container_log, cri
 from tests.support.forward_peers import FluentBit
-from tests.support.forward_server import ForwardServer
 from tests.support.programs import ROOT, wait_for
 from tests.support.stepped import compress
 
@@ -15,31 +14,21 @@ pytestmark = pytest.mark.real
 
 
 @pytest.fixture
-def server():
-    with ForwardServer() as running:
-        yield running
+def log(root):
+    return container_log(root)
 
 
 @pytest.fixture
-def log(tmp_path):
-    return container_log(tmp_path / "pods")
-
-
-@pytest.fixture
-def start(forwarder, server, tmp_path):
+def start(agent, root, server, tmp_path):
     """Starts the agent of that name, or starts it again on its state, and gives its process."""
-    ours = forwarder(
-        sources={"pods": {"type": "containers", "path": tmp_path / "pods"}},
-        sinks={"out": {"type": "fluentd", "address": server.address}},
-    )
     peers = []
 
     def start_agent(name):
         if name == "forwarder":
-            return ours.start().process
+            return agent.start().process
         config = yaml.safe_load((ROOT / "benchmarks" / "fluent-bit.yaml").read_text())
         config["env"] = {
-            "LOG_ROOT": str(tmp_path / "pods"),
+            "LOG_ROOT": str(root),
             "STATE": str(tmp_path),
             "PORT": server.port,
             "PARSER": "cri",
@@ -64,40 +53,40 @@ def lines(server):
 
 
 @pytest.mark.parametrize(
-    ("agent", "expected"),
+    ("name", "expected"),
     [
         ("forwarder", ["no ack", "after"]),
         ("fluent-bit", ["after"]),
         ("fluent-bit on disk", ["no ack", "after"]),
     ],
 )
-def test_what_had_no_ack_at_a_kill(start, server, log, agent, expected):
+def test_what_had_no_ack_at_a_kill(start, server, log, name, expected):
     server.acking = False
     append(log, cri("no ack"))
-    process = start(agent)
+    process = start(name)
     server.wait_for(1)
     process.kill()
     process.wait()
 
     server.restart()
     server.acking, before = True, server.count
-    start(agent)
+    start(name)
     append(log, cri("after"))
     wait_for(lambda: set(expected) <= set(lines(server)[before:]))
     assert sorted(lines(server)[before:]) == sorted(expected)
 
 
 @pytest.mark.parametrize(
-    ("agent", "expected"),
+    ("name", "expected"),
     [
         ("forwarder", ["before", "gzipped", "renamed", "after"]),
         ("fluent-bit", ["before", "after"]),
         ("fluent-bit on disk", ["before", "after"]),
     ],
 )
-def test_rotations_while_it_is_stopped(start, server, log, agent, expected):
+def test_rotations_while_it_is_stopped(start, server, log, name, expected):
     append(log, cri("before"))
-    process = start(agent)
+    process = start(name)
     server.wait_for(1)
     process.terminate()
     process.wait(60)
@@ -108,18 +97,18 @@ def test_rotations_while_it_is_stopped(start, server, log, agent, expected):
     log.rename(f"{log}.20260105-000002")
     append(log, cri("after"))
     compress(older)
-    start(agent)
+    start(name)
     wait_for(lambda: "after" in lines(server))
     assert lines(server) == expected
 
 
 @pytest.mark.parametrize(
-    ("agent", "loss", "count"),
+    ("name", "loss", "count"),
     [("forwarder", "NaN", "18446744073709551617"), ("fluent-bit", None, 1.8446744073709552e19)],
 )
-def test_json_with_nan_or_a_65_bit_integer(start, server, log, agent, loss, count):
+def test_json_with_nan_or_a_65_bit_integer(start, server, log, name, loss, count):
     append(log, cri('{"loss": NaN}', f'{{"count": {2**64 + 1}}}'))
-    start(agent)
+    start(name)
     server.wait_for(2)
     first, second = server.records()
     assert (first.get("loss"), second["count"]) == (loss, count)
